@@ -1,0 +1,1 @@
+"""Speed targets. Run them with `python -m benchmarks`."""

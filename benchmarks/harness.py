@@ -1,0 +1,65 @@
+"""Timing and reporting. Every figure is a ratio to a baseline measured in the same run."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Row:
+    job: str
+    baseline: str
+    ours: str
+    result: str
+    target: str
+    met: bool
+
+
+def best_seconds(*jobs: Callable[[], Any], rounds: int = 3) -> list[float]:
+    """Each job's best time. The jobs take turns, so that a noisy spell hits them alike."""
+    best = [float("inf")] * len(jobs)
+    for _ in range(rounds):
+        for number, job in enumerate(jobs):
+            start = time.perf_counter()
+            job()
+            best[number] = min(best[number], time.perf_counter() - start)
+    return best
+
+
+def duration(seconds: float) -> str:
+    for scale, unit in ((1, "s"), (1e-3, "ms")):
+        if seconds >= scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
+
+
+def speedup(job: str, baseline: float, ours: float, *, at_least: float) -> Row:
+    ratio = baseline / ours
+    return Row(
+        job,
+        duration(baseline),
+        duration(ours),
+        f"{ratio:.1f} x as fast",
+        f"{at_least:g} x",
+        ratio >= at_least,
+    )
+
+
+def time_ratio(job: str, baseline: float, ours: float, *, at_most: float) -> Row:
+    ratio = ours / baseline
+    return Row(
+        job,
+        duration(baseline),
+        duration(ours),
+        f"{ratio:.2f} x the time",
+        f"at most {at_most:g} x",
+        ratio <= at_most,
+    )
+
+
+def print_table(rows: Iterable[Row]) -> None:
+    print("| Job | Baseline | indexed | Result | Target |\n|---|---|---|---|---|")
+    for row in rows:
+        target = row.target if row.met else f"{row.target}, **missed**"
+        print(f"| {row.job} | {row.baseline} | {row.ours} | {row.result} | {target} |", flush=True)

@@ -1,0 +1,1 @@
+"""Run units of work on worker processes."""

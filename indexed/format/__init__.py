@@ -1,0 +1,1 @@
+"""The .bin/.idx format: layouts, reader, builder, merge and manifest."""

@@ -1,0 +1,1 @@
+"""Atomic publishing and the content-keyed cache."""

@@ -1,0 +1,46 @@
+"""Whole or absent: a file gets its final name only once it is complete and synced."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+StrPath = str | os.PathLike[str]
+
+
+def sync(path: StrPath) -> None:
+    """Flush a file's contents, or a folder's names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(staged: StrPath, final: StrPath) -> None:
+    """Give a complete file its final name, which must be on the same file system."""
+    sync(staged)
+    os.replace(staged, final)
+    sync(Path(final).parent)
+
+
+def staging_folder(final: StrPath) -> tempfile.TemporaryDirectory[str]:
+    """A scratch folder beside `final`.
+
+    A folder, because Megatron's merge_datasets.py fails on a stray file that a killed run left.
+    """
+    path = Path(final)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix=f".{path.name[:64]}.", dir=path.parent)
+
+
+@contextmanager
+def atomic_write(final: StrPath) -> Iterator[BinaryIO]:
+    """A binary file that replaces `final` if the block ends without an error."""
+    with staging_folder(final) as folder:
+        staged = Path(folder, "file")
+        with open(staged, "wb") as file:
+            yield file
+        publish(staged, final)

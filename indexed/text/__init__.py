@@ -1,0 +1,1 @@
+"""Input records, tokenizers and sentence splitting."""

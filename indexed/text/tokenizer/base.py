@@ -1,0 +1,76 @@
+"""What every reference tokenizer offers. The reference defines the ids; engines only speed it up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Encoded(NamedTuple):
+    """A batch of texts as ids, end to end, and the number of ids in each text."""
+
+    ids: NDArray[np.integer]
+    lengths: NDArray[np.int64]
+
+    @classmethod
+    def from_lists(cls, rows: Sequence[Sequence[int]]) -> "Encoded":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls(np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum())), lengths)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A tokenizer that is exactly `tokenizers.Tokenizer.from_str(json)`, so that an engine can stand in."""
+
+    json: str
+    add_special_tokens: bool
+    specials_are_plain_text: bool
+
+
+class Tokenizer(ABC):
+    """Text to ids and back. Instances pickle, and are cheap to rebuild in a worker process."""
+
+    name: str
+    vocab_size: int  # As Megatron counts it, which decides the dtype.
+    eod: int | None = None
+    bos: int | None = None
+    eos: int | None = None
+    pad: int | None = None
+    cls: int | None = None
+    sep: int | None = None
+    mask: int | None = None
+    sentinels: tuple[int, ...] = ()  # <extra_id_0> first.
+    leading_ids: tuple[int, ...] = ()  # What `encode` puts before every text, such as a BOS.
+    trailing_ids: tuple[int, ...] = ()
+    special_strings: tuple[str, ...] = ()  # Strings that some Megatron version turns into one id.
+    specials_are_plain_text: bool = False
+    notes: tuple[str, ...] = ()  # What the user should be told once about this tokenizer.
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]:
+        """The ids that Megatron's tool writes for `text`, without the EOD."""
+
+    @abstractmethod
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of `ids`, with special tokens visible."""
+
+    @abstractmethod
+    def vocabulary(self) -> dict[str, int]:
+        """Every token's spelling and id."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """JSON for the manifest: `name`, `type`, `hash`, `vocab_size`, `special_ids` and `library`.
+
+        The hash covers the content and options that affect the ids, and no path.
+        """
+
+    def encode_batch(self, texts: Sequence[str]) -> Encoded:
+        return Encoded.from_lists([self.encode(text) for text in texts])
+
+    def backend(self) -> Backend | None:
+        return None
