@@ -68,7 +68,7 @@ def load_splitter(lang: str = "english", *, keep_newlines: bool = False) -> Sent
 
             raise MissingFileError(
                 f"Sentence splitting needs NLTK's punkt_tab data. NLTK found none that it can use in "
-                f"{', '.join(map(str, nltk.data.path))}, and its download failed ({failure}). {_HOW_TO_INSTALL}"
+                f"{nltk.data.path}, and its download failed ({failure}). {_HOW_TO_INSTALL}"
             )
         folder = _find(f"{_MODELS}{lang}/")
     if folder is None:
