@@ -1,7 +1,7 @@
 """Punkt's sentence boundaries, found several times faster than by NLTK alone.
 
-NLTK still makes every decision. Its answer for a candidate boundary depends only on a few traits of
-the tokens around it, so it is asked once for each combination of traits, not once for each candidate.
+An ordinary word with a period always ends a sentence. NLTK decides every other candidate boundary, but
+its answer depends only on a few traits of the tokens there, so it is asked once for each combination.
 """
 
 import copy
@@ -65,6 +65,7 @@ class FastPunkt:
         self._plain = plain_punkt(parameters, keep_newlines=keep_newlines)
         self._parameters = parameters
         self._paired_words = {_NUMBER}.union(*parameters.collocations)
+        self._doubtful_words = parameters.abbrev_types | {pair[0] for pair in parameters.collocations}
 
         # NLTK's own patterns run much faster on `re` than under its time limit on `regex`.
         language = _SpaceKeepingVars()  # Unlike its base class, it takes new attributes.
@@ -111,11 +112,23 @@ class FastPunkt:
 
     def _decide(self, context: str) -> bool:
         # No token crosses a line end. Two spaces have that effect; one could be part of ". . ."
-        traits = tuple(map(self._traits.__getitem__, self._tokens(context.replace("\n", "  "))))
+        tokens = self._tokens(context.replace("\n", "  "))
+        # Punkt's rules look only forwards from a mark, so what precedes the first one has no say.
+        skipped = 0
+        while skipped < len(tokens) - 1 and tokens[skipped][-1] not in ".?!":
+            skipped += 1
+        if skipped < len(tokens) - 1 and self._is_full_stop(tokens[skipped]):
+            return True
+        traits = tuple(map(self._traits.__getitem__, tokens[skipped:]))
         answer = self._answers.get(traits)
         if answer is None:
             answer = _remember(self._answers, traits, self._plain.text_contains_sentbreak(context))
         return answer
+
+    def _is_full_stop(self, token: str) -> bool:
+        """Whether this is an ordinary word with a period, which ends a sentence whatever follows it."""
+        word = token[:-1].lower()
+        return len(token) > 2 and token[-1] == "." and word.isalpha() and word not in self._doubtful_words
 
     def _token_traits(self, token: str) -> str:
         """A label that two tokens share only if Punkt cannot tell them apart."""
