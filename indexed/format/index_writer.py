@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -12,9 +11,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from indexed.errors import FormatError, OptionError
 from indexed.format.dtypes import MEGATRON_CODES, checked_cast, writable_dtype
+from indexed.format.header import MAGIC, MEGATRON_HEADER
 from indexed.storage.atomic import StrPath
 
-MAGIC = b"MMIDIDX\0\0"
 # Small enough that a block and its sums stay in the CPU's cache.
 BLOCK_ITEMS = 1 << 16
 
@@ -24,6 +23,13 @@ def checked_counts(values: ArrayLike, dtype: DTypeLike, what: str) -> np.ndarray
     if counts.size and counts.min() < 0:
         raise OptionError(f"{what} {counts.min()} is negative")
     return counts
+
+
+def checked_modes(modes: ArrayLike | None, count: int) -> np.ndarray:
+    column = np.zeros(count, np.int8) if modes is None else checked_cast(modes, np.int8, what="mode").ravel()
+    if column.size != count:
+        raise OptionError(f"{column.size} modes were given for {count} sequences")
+    return column
 
 
 class IndexSpool:
@@ -65,10 +71,7 @@ class IndexSpool:
     def add_sequences(self, lengths: ArrayLike, modes: ArrayLike | None = None) -> None:
         sizes = checked_counts(lengths, np.int32, "sequence length")
         if self.multimodal:
-            column = checked_cast(np.zeros_like(sizes) if modes is None else modes, np.int8, what="mode")
-            if column.size != sizes.size:
-                raise OptionError(f"{column.size} modes were given for {sizes.size} sequences")
-            self._modes.write(column.tobytes())
+            self._modes.write(checked_modes(modes, sizes.size).data)
         self._lengths.write(sizes.data)
         self.sequences += sizes.size
         self.tokens += int(sizes.sum(dtype=np.int64))
@@ -89,7 +92,7 @@ class IndexSpool:
         token_type = writable_dtype(dtype)
         counts = (self.sequences, self.documents + 1)
         with open(path, "wb") as index:
-            index.write(MAGIC + struct.pack("<QBQQ", 1, MEGATRON_CODES[token_type], *counts))
+            index.write(MEGATRON_HEADER.pack(MAGIC, 1, MEGATRON_CODES[token_type], *counts))
             _copy(self._lengths, index)
             edges = np.zeros(BLOCK_ITEMS + 1, np.int64)
             for block in self._length_blocks():

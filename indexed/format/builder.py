@@ -1,0 +1,202 @@
+"""Writing a dataset, under the method names of both Megatron generations."""
+
+import os
+import warnings
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from indexed.errors import FormatError, IndexedWarning, OptionError
+from indexed.format import paths
+from indexed.format.append import append_dataset, check_appendable
+from indexed.format.dtypes import checked_cast, writable_dtype
+from indexed.format.index import Index
+from indexed.format.index_writer import BLOCK_ITEMS, IndexSpool, checked_counts, checked_modes
+from indexed.storage.atomic import StrPath, publish, staging_folder
+
+
+class MMapIndexedDatasetBuilder:
+    """Builds a dataset in constant memory. `bin_path` may also be the prefix.
+
+    Nothing appears under the final names until `finalize`, which a `with` block calls unless it
+    ends in an error. Tokens are lists, arrays or torch tensors. A refused call adds nothing.
+    """
+
+    def __init__(self, bin_path: StrPath, dtype: DTypeLike = np.int32, multimodal: bool = False) -> None:
+        self._dtype = self._written_dtype = writable_dtype(dtype)
+        self.multimodal = multimodal
+        self._path = str(Path(bin_path).absolute())
+        with ExitStack() as stack:
+            self._folder = Path(stack.enter_context(staging_folder(self._path)))
+            self._spool = IndexSpool(self._folder, multimodal=multimodal)
+            stack.callback(self._spool.close)
+            self._tokens = stack.enter_context(open(self._folder / "tokens", "wb", buffering=1 << 20))
+            self._resources = stack.pop_all()
+        # Lists, because a numpy call per item would cost more than writing the item.
+        self._lengths: list[int] = []
+        self._modes: list[int] = []
+        self._document_ends: list[int] = []
+        self._ended = 0
+        self._finalized = False
+
+    @property
+    def dtype(self) -> type:
+        return np.dtype(self._dtype).type
+
+    def __enter__(self) -> "MMapIndexedDatasetBuilder":
+        return self
+
+    def __exit__(self, error_type: type | None, *details: object) -> None:
+        if error_type is not None:
+            self._discard()
+        elif not self._finalized:
+            self.finalize()
+
+    def add_item(self, tensor: ArrayLike, mode: int = 0) -> None:
+        """Add one sequence to the current document."""
+        ids = self._cast(tensor)
+        if ids.size >= 2**31:
+            raise OptionError(f"a sequence of {ids.size} tokens is above the format's limit of 2^31 - 1")
+        modes = checked_modes([mode], 1).tolist() if self.multimodal else []
+        self._tokens.write(ids.data)
+        self._lengths.append(ids.size)
+        self._modes += modes
+        self._spill_if_full()
+
+    def end_document(self) -> None:
+        self._check_open()
+        self._ended = self._spool.sequences + len(self._lengths)
+        self._document_ends.append(self._ended)
+        self._spill_if_full()
+
+    def add_document(self, tensor: ArrayLike, lengths: ArrayLike, modes: ArrayLike | None = None) -> None:
+        """Add flat tokens as sequences of these lengths, and end the document."""
+        ids, sizes, kinds = self._checked_sequences(tensor, lengths, modes)
+        self._tokens.write(ids.data)
+        self._lengths += sizes.tolist()
+        self._modes += kinds.tolist()
+        self.end_document()
+
+    def add_doc(self, tensor: ArrayLike, sizes: ArrayLike) -> None:
+        self.add_document(tensor, sizes)
+
+    def add_documents(
+        self,
+        tokens: ArrayLike,
+        lengths: ArrayLike,
+        *,
+        sequences_per_document: ArrayLike | None = None,
+        modes: ArrayLike | None = None,
+    ) -> None:
+        """Add many documents from flat tokens. By default each sequence is one document."""
+        ids, sizes, kinds = self._checked_sequences(tokens, lengths, modes)
+        counts = np.ones_like(sizes) if sequences_per_document is None else _on_host(sequences_per_document)
+        self._spill()
+        self._spool.add(sizes, counts, kinds)
+        self._tokens.write(ids.data)
+        if np.size(counts):
+            self._ended = self._spool.sequences
+
+    def add_index(self, path_prefix: StrPath) -> None:
+        """Add a whole dataset."""
+        part = Index(path_prefix, mmap=False)
+        check_appendable(part, self._current_dtype(), multimodal=self.multimodal)
+        self._spill()
+        try:
+            append_dataset(part, self._tokens, self._spool)
+        except BaseException:
+            self._discard()
+            raise
+        if part.document_count:
+            self._ended = self._spool.sequences
+
+    def merge_file_(self, another_file: StrPath) -> None:
+        self.add_index(another_file)
+
+    def finalize(self, idx_path: StrPath | None = None) -> None:
+        """Write the index, by default beside the .bin, and publish both files."""
+        dtype = self._current_dtype()
+        try:
+            self._spill()
+            self._tokens.close()
+            if os.path.getsize(self._tokens.name) != self._spool.tokens * dtype.itemsize:
+                raise FormatError(f"an earlier write to {self._path} failed, so it cannot be finalized")
+            self._publish(dtype, idx_path)
+        finally:
+            self._discard()
+        self._finalized = True
+        if unended := self._spool.sequences - self._ended:
+            warnings.warn(
+                f"the last {unended} sequences of {self._path} are in no document, and megatron-core "
+                "refuses such a file: call end_document() before finalize()",
+                IndexedWarning,
+                stacklevel=2,
+            )
+
+    def _publish(self, dtype: np.dtype, idx_path: StrPath | None) -> None:
+        prefix = self._path[:-4] if self._path.endswith((".bin", ".idx")) else self._path
+        index = Path(paths.idx_path(prefix) if idx_path is None else idx_path).absolute()
+        paired_name = os.path.basename(paths.idx_path(prefix))
+        with staging_folder(index) as folder:
+            staged = Path(folder, "index")
+            self._spool.write_index(staged, dtype)
+            if index.parent.resolve() / index.name == Path(self._path).parent.resolve() / paired_name:
+                paths.publish_dataset(prefix, staged_bin=self._tokens.name, staged_idx=staged)
+            else:
+                # Megatron lets the two files have unrelated names.
+                index.unlink(missing_ok=True)
+                publish(self._tokens.name, self._path)
+                publish(staged, index)
+
+    def _discard(self) -> None:
+        # A full disk fails the last flush of files that are about to be deleted anyway.
+        with suppress(OSError):
+            self._resources.close()
+
+    def _check_open(self) -> None:
+        if self._tokens.closed:
+            raise OptionError(f"the builder of {self._path} was finalized, or has failed: start a new one")
+
+    def _current_dtype(self) -> np.dtype:
+        self._check_open()
+        # GPT-NeoX's tools assign `_dtype` after construction.
+        if self._dtype is not self._written_dtype:
+            dtype = writable_dtype(self._dtype)
+            if dtype != self._written_dtype and (self._spool.tokens or any(self._lengths)):
+                raise OptionError(f"cannot switch to {dtype} after writing {self._written_dtype} tokens")
+            self._dtype = self._written_dtype = dtype
+        return self._written_dtype
+
+    def _cast(self, tokens: ArrayLike) -> np.ndarray:
+        return checked_cast(_on_host(tokens), self._current_dtype()).ravel()
+
+    def _checked_sequences(
+        self, tokens: ArrayLike, lengths: ArrayLike, modes: ArrayLike | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ids = self._cast(tokens)
+        sizes = checked_counts(_on_host(lengths), np.int32, "sequence length")
+        if (total := sizes.sum(dtype=np.int64)) != ids.size:
+            raise OptionError(f"the lengths add up to {total}, but {ids.size} tokens were given")
+        kinds = checked_modes(_on_host(modes), sizes.size) if self.multimodal else np.empty(0, np.int8)
+        return ids, sizes, kinds
+
+    def _spill_if_full(self) -> None:
+        if len(self._lengths) + len(self._document_ends) >= BLOCK_ITEMS:
+            self._spill()
+
+    def _spill(self) -> None:
+        try:
+            self._spool.add_sequences(np.array(self._lengths, np.int32), self._modes)
+            self._spool.end_documents(self._document_ends)
+        except BaseException:
+            self._discard()
+            raise
+        self._lengths, self._modes, self._document_ends = [], [], []
+
+
+def _on_host(values: Any) -> Any:
+    """A torch tensor as an array, without importing torch; anything else as it is."""
+    return values.detach().cpu().numpy() if hasattr(values, "detach") else values

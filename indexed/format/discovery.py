@@ -1,0 +1,63 @@
+"""Finding datasets from prefixes, folders and globs."""
+
+import glob
+import os
+from collections.abc import Iterable
+
+from indexed.errors import MissingFileError, OptionError
+from indexed.format.paths import bin_path, dataset_prefix, idx_path
+from indexed.storage.atomic import StrPath
+
+
+def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None = None) -> list[str]:
+    """The prefixes that `inputs` name, in the order given; a folder or glob is sorted by prefix.
+
+    The dataset at the prefix `output` is passed over in folders and globs, and refused by name.
+    """
+    names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not names:
+        raise OptionError("no input datasets were given")
+    return [prefix for name in names for prefix in _expand(os.fspath(name), output)]
+
+
+def _expand(name: str, output: StrPath | None) -> list[str]:
+    prefix = dataset_prefix(name)
+    if any(os.path.isfile(path) for path in _pair(prefix)):
+        if _is_output(prefix, output):
+            raise OptionError(f"{name} is both an input and the output: choose another output prefix")
+        prefixes = [prefix]
+    else:
+        prefixes = [found for found in _matching_prefixes(name) if not _is_output(found, output)]
+    if not prefixes:
+        raise MissingFileError(
+            f"{name} names no dataset: give a prefix, a folder of .bin/.idx files or a glob"
+        )
+    for found in prefixes:
+        for path, partner in (_pair(found), _pair(found)[::-1]):
+            if not os.path.isfile(path):
+                raise MissingFileError(
+                    f"{path} is missing, so {partner} cannot be used: finish that dataset or move it away"
+                )
+    return prefixes
+
+
+def _matching_prefixes(name: str) -> list[str]:
+    if os.path.isdir(name):
+        paths = [os.path.join(name, entry) for entry in os.listdir(name)]
+    else:
+        paths = [path for pattern in (name, *_pair(name)) for path in glob.glob(pattern, recursive=True)]
+    return sorted({path[:-4] for path in paths if _is_dataset_file(path)})
+
+
+def _is_dataset_file(path: str) -> bool:
+    # macOS leaves a `._NAME` beside each file that it copies to another file system.
+    is_sidecar = os.path.basename(path).startswith("._")
+    return path.endswith((".bin", ".idx")) and not is_sidecar and not os.path.isdir(path)
+
+
+def _pair(prefix: StrPath) -> tuple[str, str]:
+    return bin_path(prefix), idx_path(prefix)
+
+
+def _is_output(prefix: str, output: StrPath | None) -> bool:
+    return output is not None and os.path.realpath(bin_path(prefix)) == os.path.realpath(bin_path(output))

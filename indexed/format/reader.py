@@ -1,0 +1,183 @@
+"""Reading a dataset, under the method names of both Megatron generations."""
+
+import operator
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from indexed.errors import FormatError, OptionError
+from indexed.format.index import Index
+from indexed.format.paths import bin_path, dataset_prefix, idx_path
+from indexed.storage.atomic import StrPath
+
+
+class MMapIndexedDataset:
+    """The token sequences of a .bin/.idx pair, given as its prefix or as either file's path.
+
+    Megatron's second positional argument is `multimodal` in megatron-core and `skip_warmup` before
+    it; here it asks for modes if the file has them. Nothing is ever warmed up. `mmap=False` maps
+    neither file. `dtype` settles dtype code 7, which is float32 or uint32 depending on the writer.
+    """
+
+    supports_prefetch = False
+
+    def __init__(
+        self,
+        path_prefix: StrPath,
+        modes_if_present: bool = False,
+        mmap: bool = True,
+        *,
+        multimodal: bool = False,
+        skip_warmup: bool = False,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self._attach(Index(path_prefix, mmap=mmap, dtype=dtype), dataset_prefix(path_prefix))
+        if multimodal and len(self) and not self.index.has_modes:
+            raise OptionError(f"{self.index.idx.path} has no modes: open it without multimodal=True")
+        self.multimodal = (multimodal or modes_if_present) and self.index.has_modes
+        self.index.warn_of_surplus()
+
+    def _attach(self, index: Index, path_prefix: str) -> None:
+        self.index = self._index = index
+        self.path_prefix = path_prefix
+        self.mmap = index.mmap
+        self.dtype = index.token_type
+        self.token_count = index.token_count
+        self._width = index.token_type.itemsize
+        self._chosen_documents: np.ndarray | None = None
+
+    def __getstate__(self) -> tuple:
+        options = (self.path_prefix, self.mmap, self.dtype.name, self.multimodal, self._chosen_documents)
+        return self.index.prefix, self._totals(), options
+
+    def __setstate__(self, state: tuple) -> None:
+        prefix, totals, (path_prefix, mmap, dtype, self.multimodal, documents) = state
+        self._attach(Index(idx_path(prefix), mmap=mmap, dtype=dtype), path_prefix)
+        self._chosen_documents = documents
+        if self._totals() != totals:
+            raise FormatError(f"{prefix} was replaced after it was opened: open it again")
+
+    def _totals(self) -> tuple[int, int, int]:
+        return len(self), self.index.document_count, self.token_count
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} {self.path_prefix!r}: {len(self)} sequences, "
+            f"{self.token_count} {self.dtype} tokens>"
+        )
+
+    def __len__(self) -> int:
+        return self.index.header.sequences
+
+    def __getitem__(self, idx: int | np.integer | slice) -> Any:
+        """A sequence, or a list of them for a slice. If multimodal, paired with the mode or modes."""
+        index = self.index
+        if isinstance(idx, slice):
+            start, stop, step = idx.indices(len(self))
+            if step != 1:
+                raise OptionError(f"a slice of a dataset must be contiguous, but its step is {step}")
+            found: Any = self._sequences(start, stop)
+        else:
+            at = operator.index(idx)
+            found = self.read(
+                index.sequence_pointers.item(at) // self._width, index.sequence_lengths.item(at)
+            )
+            if index.has_shapes:
+                found = found.reshape(index.shape(at % len(self)))
+        return self._with_modes(found, idx) if self.multimodal else found
+
+    def get(self, idx: int | np.integer, offset: int = 0, length: int | None = None) -> Any:
+        """`length` tokens of a sequence, from `offset`; by default all that are left."""
+        at, offset = operator.index(idx), operator.index(offset)
+        size = self.index.sequence_lengths.item(at)
+        length = size - offset if length is None else operator.index(length)
+        if not 0 <= offset <= offset + length <= size:
+            raise OptionError(f"sequence {at} has {size} tokens, so no {length} tokens at offset {offset}")
+        found = self.read(self.index.sequence_pointers.item(at) // self._width + offset, length)
+        return self._with_modes(found, at) if self.multimodal else found
+
+    def document(self, number: int) -> np.ndarray:
+        """All tokens of a document's sequences, as one array."""
+        edges = self.document_indices
+        first, last = edges[:-1].item(number), edges[1:].item(number)
+        if not 0 <= first <= last <= len(self):
+            raise self.index.damaged(f"document {number} spans sequences {first} to {last}")
+        if first == last:
+            return np.empty(0, self.dtype)
+        count = int(self.sequence_lengths[first:last].sum(dtype=np.int64))
+        return self.read(self.sequence_pointers.item(first) // self._width, count)
+
+    @cached_property
+    def tokens(self) -> np.ndarray | None:
+        """Every token as one flat, read-only array. None if they are not mapped: use `read`."""
+        if not self.mmap or self.index.id_shift:
+            return None
+        return self.index.bin.mapped()[: self.token_count * self._width].view(self.dtype)
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        """`count` tokens from position `start` of the flat token stream."""
+        stop = start + count
+        if not 0 <= start <= stop <= self.token_count:
+            raise FormatError(
+                f"{self.index.prefix} has {self.token_count} tokens, so no {count} tokens at {start}. "
+                "If its index points there, the index is damaged"
+            )
+        tokens = self.tokens
+        return self.index.read_tokens(start, count) if tokens is None else tokens[start:stop]
+
+    def _sequences(self, start: int, stop: int) -> list[np.ndarray]:
+        if start >= stop:
+            return []
+        firsts = self.sequence_pointers[start:stop] // self._width
+        lasts = firsts + self.sequence_lengths[start:stop]
+        if (lasts < firsts).any():
+            raise self.index.damaged("a sequence's length is negative")
+        low = int(firsts.min())
+        span = self.read(low, int(lasts.max()) - low)
+        found = [span[a:b] for a, b in zip((firsts - low).tolist(), (lasts - low).tolist(), strict=True)]
+        if self.index.has_shapes:
+            return [flat.reshape(self.index.shape(at)) for at, flat in enumerate(found, start)]
+        return found
+
+    def _with_modes(self, found: Any, idx: Any) -> tuple:
+        return found, np.asarray(self.sequence_modes)[idx]
+
+    @property
+    def sequence_lengths(self) -> np.ndarray:
+        return self.index.sequence_lengths
+
+    @property
+    def sequence_pointers(self) -> np.ndarray:
+        """Where each sequence starts, in bytes."""
+        return self.index.sequence_pointers
+
+    @property
+    def sequence_modes(self) -> np.ndarray | None:
+        return self.index.sequence_modes
+
+    def size(self, index: int) -> np.integer:
+        return self.sequence_lengths[index]
+
+    def get_document_indices(self) -> np.ndarray:
+        """0, then the number of sequences up to each document's end."""
+        return self.index.document_indices if self._chosen_documents is None else self._chosen_documents
+
+    def set_document_indices(self, document_indices: np.ndarray) -> None:
+        self._chosen_documents = np.asarray(document_indices)
+
+    @property
+    def document_indices(self) -> np.ndarray:
+        return self.get_document_indices()
+
+    sizes = sequence_lengths
+    doc_idx = document_indices
+    get_doc_idx = get_document_indices
+    set_doc_idx = set_document_indices
+
+    @staticmethod
+    def exists(path_prefix: StrPath) -> bool:
+        prefix = dataset_prefix(path_prefix)
+        return os.path.isfile(idx_path(prefix)) and os.path.isfile(bin_path(prefix))
