@@ -1,0 +1,70 @@
+"""Turn the beginning-of-sequence token on or off, whatever else a tokenizer adds."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from indexed.errors import TokenizerError
+from indexed.text.tokenizer.base import Backend, Encoded
+from indexed.text.tokenizer.reference import ROLES, Reference
+
+_SHARED = (*ROLES, "name", "library", "recipe", "vocab_size", "sentinels", "trailing_ids", "notes")
+
+
+def with_bos(tokenizer: Reference, wanted: bool) -> Reference:
+    first = tokenizer.leading_ids[:1]
+    if wanted == (first in ((tokenizer.bos,), (tokenizer.cls,))):
+        return tokenizer
+    if not wanted:
+        return _Reframed(tokenizer, tokenizer.leading_ids[1:])
+    if tokenizer.bos is None:
+        raise TokenizerError(f"tokenizer {tokenizer.name} has no BOS token to add")
+    return _Reframed(tokenizer, (tokenizer.bos, *tokenizer.leading_ids))
+
+
+class _Reframed(Reference):
+    """Another tokenizer, with other leading ids."""
+
+    def __init__(self, inner: Reference, leading_ids: tuple[int, ...]) -> None:
+        for attribute in (*_SHARED, "special_strings", "specials_are_plain_text"):
+            setattr(self, attribute, getattr(inner, attribute))
+        self.leading_ids = leading_ids
+        self._inner = inner
+
+    def _encode(self, text: str) -> list[int]:
+        return [*self.leading_ids, *self._inner.encode(text)[len(self._inner.leading_ids) :]]
+
+    def encode_batch(self, texts: Sequence[str]) -> Encoded:
+        ids, lengths = self._inner.encode_batch(texts)
+        starts = np.cumsum(lengths) - lengths
+        if len(self.leading_ids) < len(self._inner.leading_ids):
+            return Encoded(np.delete(ids, starts), lengths - 1)
+        return Encoded(np.insert(ids, starts, self.leading_ids[0]), lengths + 1)
+
+    def _decode(self, ids: list[int]) -> str:
+        return self._inner.decode(ids)
+
+    def _id_limit(self) -> int:
+        return self._inner._id_limit()
+
+    def _vocabulary(self) -> dict[str, int]:
+        return self._inner.vocabulary()
+
+    def backend(self) -> Backend | None:
+        if (backend := self._inner.backend()) is None:
+            return None
+        frame = {"before": self.leading_ids, "after": self.trailing_ids}
+        before, after = ([{"SpecialToken": {"id": key, "type_id": 0}}] if frame[key] else [] for key in frame)
+        first, second = ({"Sequence": {"id": key, "type_id": 0}} for key in "AB")
+        template = {
+            "type": "TemplateProcessing",
+            "single": [*before, first, *after],
+            "pair": [first, second],
+            "special_tokens": {
+                key: {"id": key, "ids": ids, "tokens": [key] * len(ids)} for key, ids in frame.items() if ids
+            },
+        }
+        serialized = json.dumps({**json.loads(backend.json), "post_processor": template}, ensure_ascii=False)
+        return replace(backend, json=serialized, add_special_tokens=True)

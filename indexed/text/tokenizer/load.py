@@ -1,0 +1,116 @@
+"""The front door: from a name, or one of Megatron's types, to a tokenizer."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from indexed.errors import OptionError
+from indexed.text.tokenizer.base import Tokenizer
+from indexed.text.tokenizer.bos import with_bos
+from indexed.text.tokenizer.reference import Reference, sentinel_names
+from indexed.text.tokenizer.builders import BUILDERS, GPT2, Options
+
+TYPES = tuple(BUILDERS)
+_NOT_FOR_TEXT = ("MultimodalTokenizer", "NullMultimodalTokenizer", "SFTTokenizer")
+
+StrPath = str | os.PathLike[str]
+
+
+def load_tokenizer(
+    name: StrPath | Tokenizer | None = None,
+    *,
+    type: str | None = None,
+    vocab_file: StrPath | None = None,
+    merge_file: StrPath | None = None,
+    vocab_size: int | None = None,
+    legacy: bool = False,
+    add_special_tokens: bool | None = None,
+    add_bos: bool | None = None,
+    eod: str | int | None = None,
+    special_tokens: Sequence[str] = (),
+    extra_ids: int = 0,
+    tiktoken_pattern: str = "v2",
+    tiktoken_num_special_tokens: int = 1000,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> Tokenizer:
+    """Load a hub name, a folder, a tokenizer.json, a SentencePiece .model or "bytes". The default is GPT-2.
+
+    `type` is Megatron's --tokenizer-type, and `legacy` selects its older generation. `add_special_tokens`
+    and `add_bos` override what the tokenizer puts around a text, and `eod` (a token or an id) its
+    document separator. `special_tokens`, then `extra_ids` sentinels, are added where they are missing.
+
+    >>> tokenizer = load_tokenizer("bytes")
+    >>> tokenizer.encode("hi"), tokenizer.eod
+    ([104, 105], 256)
+    """
+    if isinstance(special_tokens, str) or not all(special_tokens):
+        raise OptionError(f"special_tokens must be a list of non-empty strings, not {special_tokens!r}")
+    if extra_ids < 0:
+        raise OptionError(f"extra_ids must be 0 or more, not {extra_ids}")
+    options = Options(
+        name=None if isinstance(name, Tokenizer) else _as_text(name),
+        vocab_file=_as_text(vocab_file),
+        merge_file=_as_text(merge_file),
+        vocab_size=vocab_size,
+        legacy=legacy,
+        add_special_tokens=add_special_tokens,
+        special_tokens=(*special_tokens, *sentinel_names(extra_ids)),
+        tiktoken_pattern=tiktoken_pattern,
+        tiktoken_num_special_tokens=tiktoken_num_special_tokens,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    )
+    if isinstance(name, Tokenizer):
+        if options != Options() or (type, add_bos, eod) != (None, None, None):
+            raise OptionError(
+                "options cannot change a tokenizer that is already loaded: pass its name instead"
+            )
+        return name
+
+    type = _implied_type(options) if type is None else type
+    if type in _NOT_FOR_TEXT:
+        raise OptionError(f"{type} encodes conversations or images. For text, pass its model as --tokenizer")
+    if type not in BUILDERS:
+        raise OptionError(f"unknown tokenizer type {type!r}: choose from {', '.join(TYPES)}")
+    tokenizer = BUILDERS[type](options)
+    if add_bos is None and type == "Llama2Tokenizer" and legacy:
+        add_bos = add_special_tokens is not False
+    if add_bos is not None:
+        tokenizer = with_bos(tokenizer, add_bos)
+    if eod is not None:
+        tokenizer.eod = _id_of(eod, tokenizer)
+    tokenizer.type = type
+    return tokenizer
+
+
+def _as_text(path: StrPath | None) -> str | None:
+    if path is not None and not isinstance(path, str | os.PathLike):
+        raise OptionError(f"a tokenizer is given by its name or path, not as a {path.__class__.__name__}")
+    if path == "":
+        raise OptionError("the tokenizer's name or path is empty")
+    return None if path is None else os.path.expanduser(path)
+
+
+def _implied_type(options: Options) -> str:
+    if options.name is None and options.merge_file:
+        return "GPT2BPETokenizer"
+    if options.name is None and options.vocab_file:
+        raise OptionError(
+            f"say how to read {options.vocab_file} with --tokenizer-type, such as BertWordPieceLowerCase"
+        )
+    name = options.name or GPT2
+    if name == "bytes":
+        return "bytes"
+    path = Path(name)
+    is_model = (path.suffix == ".model" and not path.is_dir()) or (path.is_file() and path.suffix != ".json")
+    return "GPTSentencePieceTokenizer" if is_model else "HuggingFaceTokenizer"
+
+
+def _id_of(token: str | int, tokenizer: Reference) -> int:
+    value = tokenizer.vocabulary().get(token) if isinstance(token, str) else token
+    if value is None or not 0 <= value < tokenizer.vocab_size:
+        raise OptionError(
+            f"the EOD {token!r} is not among the {tokenizer.vocab_size} tokens of {tokenizer.name}"
+        )
+    return int(value)
