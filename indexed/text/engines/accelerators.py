@@ -1,0 +1,128 @@
+"""The accelerator libraries behind one interface. Each gives a text's own ids, with no BOS or EOS."""
+
+import mmap
+import tempfile
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from indexed.text.engines.structures import Structure
+from indexed.text.tokenizer.base import Encoded
+
+Encode = Callable[[Sequence[str]], Encoded]
+
+WORD_CACHE_BYTES = 100 << 20
+
+
+class Accelerator(ABC):
+    tested_version: str
+
+    @abstractmethod
+    def __init__(self, structure: Structure) -> None: ...
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str]) -> Encoded: ...
+
+    def character_judges(self, reference: Encode) -> tuple[Encode, Encode]:
+        """This library and the reference, set up to show how each treats a character."""
+        return self.encode, reference
+
+
+class Gigatoken(Accelerator):
+    tested_version = "0.10.0"
+
+    def __init__(self, structure: Structure) -> None:
+        from tokenizers.pre_tokenizers import ByteLevel
+
+        vocab = structure.model["vocab"]
+        alphabet = sorted(ByteLevel.alphabet())
+        # gigatoken wants a token for every byte. The screen keeps texts that would use these fillers away.
+        absent = [byte for byte in alphabet if byte not in vocab]
+
+        def filled(model: dict[str, Any], added: list[dict[str, Any]]) -> bytes:
+            free = 1 + max([*model["vocab"].values(), *(token["id"] for token in added)])
+            fillers = {byte: free + offset for offset, byte in enumerate(absent)}
+            return structure.to_json({**model, "vocab": model["vocab"] | fillers}, added)
+
+        revealing = _revealing_model([byte for byte in alphabet if byte in vocab])
+        self._revealing_json = filled(revealing, []), structure.to_json(revealing, [])
+        self._json = filled(structure.model, structure.added)
+        self._encode = _load_gigatoken(self._json)
+        self._fed = 0
+        self._ceiling = self._memory() + WORD_CACHE_BYTES
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        if self._memory() > self._ceiling:
+            self._forget_words()
+        self._fed += sum(map(len, texts))
+        return self._encode(texts)
+
+    def character_judges(self, reference: Encode) -> tuple[Encode, Encode]:
+        from tokenizers import Tokenizer
+
+        ours, theirs = self._revealing_json
+        twin = Tokenizer.from_buffer(theirs)
+        return _load_gigatoken(ours), lambda texts: Encoded.from_lists([twin.encode(t).ids for t in texts])
+
+    def _forget_words(self) -> None:
+        """The library has no call that bounds its word cache, so start it afresh."""
+        del self._encode
+        self._encode = _load_gigatoken(self._json)
+        self._fed = 0
+        # If something else holds the memory, reloading for every batch would not help.
+        self._ceiling = max(self._ceiling, self._memory() + WORD_CACHE_BYTES // 4)
+
+    def _memory(self) -> int:
+        """Resident bytes. Where the system does not tell, the text seen so far stands in."""
+        with suppress(OSError):
+            return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+        return 4 * self._fed
+
+
+def _load_gigatoken(json: bytes) -> Encode:
+    import gigatoken
+
+    tokenizer = gigatoken.Tokenizer.from_json(json)
+
+    def encode(texts: Sequence[str]) -> Encoded:
+        rows = tokenizer.encode_batch(list(texts), parallel=False).layout
+        return Encoded(rows.content.data, np.diff(rows.offsets.data))
+
+    return encode
+
+
+def _revealing_model(alphabet: list[str]) -> dict[str, Any]:
+    """A BPE model in which a letter, a digit, a mark and a tab merge with whichever byte follows.
+
+    Its ids show where words were split. A real vocabulary hides most splits beside a rare character.
+    """
+    merges = [(first, byte) for first in "a1!ĉ" if first in alphabet for byte in alphabet]
+    tokens = alphabet + [first + second for first, second in merges]
+    return {"type": "BPE", "vocab": {token: index for index, token in enumerate(tokens)}, "merges": merges}
+
+
+class Tokie(Accelerator):
+    tested_version = "0.1.4"
+
+    def __init__(self, structure: Structure) -> None:
+        import tokie
+
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "tokenizer.json")
+            path.write_bytes(structure.to_json(structure.model, structure.added))
+            self._tokenizer = tokie.Tokenizer.from_json(str(path))
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        ids, ends, encode = array("I"), [0], self._tokenizer.encode
+        for text in texts:
+            ids.fromlist(encode(text, False).ids)
+            ends.append(len(ids))
+        return Encoded(np.frombuffer(ids, np.uint32), np.diff(np.array(ends, np.int64)))
+
+
+ACCELERATORS: dict[str, type[Accelerator]] = {"gigatoken": Gigatoken, "tokie": Tokie}
