@@ -1,6 +1,7 @@
 """The accelerator libraries behind one interface. Each gives a text's own ids, with no BOS or EOS."""
 
 import mmap
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from array import array
@@ -11,22 +12,28 @@ from typing import Any
 
 import numpy as np
 
-from indexed.text.engines.structures import Structure
+from indexed.text.engines.structures import BYTE_LEVEL_CUT, WORDPIECE_CUT, Structure
 from indexed.text.tokenizer.base import Encoded
 
 Encode = Callable[[Sequence[str]], Encoded]
 
-WORD_CACHE_BYTES = 100 << 20
+WORD_CACHE_BYTES = 120 << 20
 
 
 class Accelerator(ABC):
     tested_version: str
+    cut: re.Pattern[str]  # Where a text may be cut,
+    piece_characters: int  # and after how many characters.
 
     @abstractmethod
     def __init__(self, structure: Structure) -> None: ...
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> Encoded: ...
+
+    def too_long(self, texts: Sequence[str]) -> set[int]:
+        """The texts that this library may get wrong for their length alone."""
+        return set()
 
     def character_judges(self, reference: Encode) -> tuple[Encode, Encode]:
         """This library and the reference, set up to show how each treats a character."""
@@ -35,6 +42,8 @@ class Accelerator(ABC):
 
 class Gigatoken(Accelerator):
     tested_version = "0.10.0"
+    cut = BYTE_LEVEL_CUT
+    piece_characters = 1 << 16
 
     def __init__(self, structure: Structure) -> None:
         from tokenizers.pre_tokenizers import ByteLevel
@@ -53,6 +62,7 @@ class Gigatoken(Accelerator):
         self._revealing_json = filled(revealing, []), structure.to_json(revealing, [])
         self._json = filled(structure.model, structure.added)
         self._encode = _load_gigatoken(self._json)
+        self._encode([""])  # The first call imports a library, which is no part of the word cache.
         self._fed = 0
         self._ceiling = self._memory() + WORD_CACHE_BYTES
 
@@ -108,6 +118,10 @@ def _revealing_model(alphabet: list[str]) -> dict[str, Any]:
 
 class Tokie(Accelerator):
     tested_version = "0.1.4"
+    cut = WORDPIECE_CUT
+    piece_characters = 2000
+    # From this size on, tokie shares a text among threads, and may split it inside a word or a character.
+    _THREADED_BYTES = 10_000
 
     def __init__(self, structure: Structure) -> None:
         import tokie
@@ -116,6 +130,10 @@ class Tokie(Accelerator):
             path = Path(folder, "tokenizer.json")
             path.write_bytes(structure.to_json(structure.model, structure.added))
             self._tokenizer = tokie.Tokenizer.from_json(str(path))
+
+    def too_long(self, texts: Sequence[str]) -> set[int]:
+        limit = self._THREADED_BYTES
+        return {row for row, text in enumerate(texts) if 4 * len(text) >= limit and len(text.encode()) >= limit}
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         ids, ends, encode = array("I"), [0], self._tokenizer.encode

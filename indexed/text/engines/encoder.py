@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from indexed.errors import IndexedError
 from indexed.text.engines import rows
-from indexed.text.engines.accelerators import ACCELERATORS
+from indexed.text.engines.accelerators import ACCELERATORS, Accelerator
 from indexed.text.engines.screen import CharacterScreen, StringFinder
-from indexed.text.engines.structures import SAFE_CUT, Structure
+from indexed.text.engines.structures import Structure
 from indexed.text.tokenizer.base import Encoded, Tokenizer
 
-PIECE_CHARACTERS = 1 << 16
-ROUND_CHARACTERS = 1 << 21
+ROUND_CHARACTERS = 5 << 20
+LONGEST_AUDITED = 1 << 18
 AUDIT_SHARE = 0.02
 AUDIT_HEAD_START_SECONDS = 0.01
 
@@ -68,7 +68,7 @@ class AcceleratedEncoder(Encoder):
     def encode(self, texts: list[str]) -> EncodedBatch:
         if not texts:
             return super().encode(texts)
-        pieces, owners = _cut(texts)
+        pieces, owners = _cut(texts, self.accelerator)
         parts: list[Encoded] = []
         screened: set[int] = set()
         audited: set[int] = set()
@@ -91,7 +91,7 @@ class AcceleratedEncoder(Encoder):
         self._strings = StringFinder(strings)
 
     def _encode_round(self, pieces: list[str]) -> tuple[Encoded, set[int]]:
-        left_out = self.characters.find(pieces) | self._strings.find(pieces)
+        left_out = self.characters.find(pieces) | self._strings.find(pieces) | self.accelerator.too_long(pieces)
         if not left_out:
             return self.accelerator.encode(pieces), left_out
         fast = self.accelerator.encode(["" if row in left_out else piece for row, piece in enumerate(pieces)])
@@ -107,7 +107,7 @@ class AcceleratedEncoder(Encoder):
         for row in self._random.permutation(len(pieces)):
             if self._audit_seconds <= 0:
                 break
-            if row in left_out or len(pieces[row]) > 4 * PIECE_CHARACTERS:
+            if row in left_out or len(pieces[row]) > LONGEST_AUDITED:
                 continue
             started = time.process_time()
             expected = self.reference([pieces[row]]).ids
@@ -122,17 +122,18 @@ class AcceleratedEncoder(Encoder):
         return audited
 
 
-def _cut(texts: list[str]) -> tuple[list[str], np.ndarray]:
+def _cut(texts: list[str], accelerator: Accelerator) -> tuple[list[str], np.ndarray]:
     """Long texts in pieces, and the text that each piece is from.
 
     The reference needs about 100 bytes a character, so it must not get a huge text for one rare letter.
     """
-    if max(map(len, texts)) <= PIECE_CHARACTERS:
+    size, find_cut = accelerator.piece_characters, accelerator.cut.search
+    if max(map(len, texts)) <= size:
         return texts, np.arange(len(texts))
     pieces, owners = [], []
     for index, text in enumerate(texts):
         start = 0
-        while cut := SAFE_CUT.search(text, start + PIECE_CHARACTERS):
+        while cut := find_cut(text, start + size):
             pieces.append(text[start : cut.start()])
             owners.append(index)
             start = cut.start()

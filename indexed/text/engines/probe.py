@@ -5,12 +5,12 @@ from typing import TypedDict
 
 from indexed.text.engines import rows
 from indexed.text.engines.accelerators import ACCELERATORS
-from indexed.text.engines.encoder import PIECE_CHARACTERS, AcceleratedEncoder, EngineMismatchError
+from indexed.text.engines.encoder import AcceleratedEncoder, EngineMismatchError
 from indexed.text.engines.structures import Structure
 from indexed.text.tokenizer.base import Encoded, Tokenizer
 
 # Part of the cache key: raise it whenever the allow-list, the probe or the screen changes.
-REVISION = 1
+REVISION = 2
 
 FRAGMENTS = (
     *("the", "The", "HTTPServer", "unaffable", "x", "I", "snake_case", "0", "12", "1234567", "3.14"),
@@ -116,5 +116,5 @@ def _probe_texts(tokenizer: Tokenizer, structure: Structure) -> list[str]:
         *mixed_texts(FRAGMENTS, 1500, seed=0),
         *mixed_texts((*FRAGMENTS, *some_added, *near_misses), 500, seed=1),
         *(f"a {unit * size} b" for unit in ("a", "я", "é", "7", "-", " ", "\n") for size in sizes),
-        "one more line.\n" * (PIECE_CHARACTERS // 14),
+        "one more line.\n" * 5000,
     ]

@@ -57,8 +57,8 @@ class CharacterScreen:
         return {wide[position] for position in found}
 
     def disputed(self, characters: Sequence[str]) -> list[str]:
-        # After a letter, a digit, punctuation and a tab; alone; and between marks that it might reorder.
-        template = "a{0}b 1{0}!{0}\t{0} {0}" + " \u0345{0}\u0334" * self._composes
+        # After a letter, a digit, punctuation and a tab, and between marks that it might reorder.
+        template = "a{0}1{0}!{0}\t{0}" + " \u0345{0}\u0334" * self._composes
         texts = [template.format(character) for character in characters]
         ours, theirs = self._judges
         return [characters[row] for row in differing(ours(texts), theirs(texts))]

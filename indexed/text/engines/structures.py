@@ -12,8 +12,9 @@ _PUNCTUATION_AND_SPACE = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 LLAMA3_PATTERN = rf"{_CONTRACTIONS}|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{{1,3}}|{_PUNCTUATION_AND_SPACE}"
 QWEN2_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
 
-# Every allowed structure starts a new word here, so the two sides can be encoded apart.
-SAFE_CUT = re.compile(r"(?<=[A-Za-z]) (?=[A-Za-z])")
+# A new word always starts at these places, so the two sides can be encoded apart.
+BYTE_LEVEL_CUT = re.compile(r"(?<=[A-Za-z]) (?=[A-Za-z])|(?<=[一-龥])。")
+WORDPIECE_CUT = re.compile(r"[ \n一-龥。]")
 
 
 class Structure:
@@ -40,11 +41,13 @@ class Structure:
 
     def accelerator(self) -> str | None:
         """The library whose differential tests cover this structure, if there is one."""
-        if self._some_added_are_plain or any(map(_may_span_a_cut, self.added)):
+        if self._some_added_are_plain:
             return None
-        if self._is_byte_level_bpe():
+        if self._is_byte_level_bpe() and not any(map(_may_span_a_byte_level_cut, self.added)):
             return "gigatoken"
-        return "tokie" if self._is_bert_wordpiece() else None
+        if self._is_bert_wordpiece() and all(map(_is_bracketed_name, self.added)):
+            return "tokie"
+        return None
 
     def __str__(self) -> str:
         normalizer, pre_tokenizer = self.normalizer["type"], self.pre_tokenizer["type"]
@@ -85,6 +88,12 @@ def _steps(stage: dict[str, Any] | None, key: str) -> dict[str, Any]:
     return {**options, "type": "+".join(step["type"] for step in steps) or "none"}
 
 
-def _may_span_a_cut(token: dict[str, Any]) -> bool:
+def _is_bracketed_name(token: dict[str, Any]) -> bool:
+    """Like [SEP]: found as it is written, and never across a cut."""
+    exact = not (token["normalized"] or token["single_word"])
+    return exact and re.fullmatch(r"[\[<][!-~]*[\]>]", token["content"]) is not None
+
+
+def _may_span_a_byte_level_cut(token: dict[str, Any]) -> bool:
     content = token["content"] + " " * token["rstrip"]
-    return re.search(r"\w\s|\s\w", content) is not None
+    return re.search(r"\w\s|\s\w|。", content) is not None
