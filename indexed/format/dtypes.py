@@ -1,5 +1,6 @@
 """Token types, their codes in an .idx header, and casts that never change a value."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -58,16 +59,21 @@ def checked_cast(ids: ArrayLike, dtype: DTypeLike, *, what: str = "token id") ->
         if changed.any():
             raise _misfit(what, values[changed].flat[0], target)
         return result
-    have, room = np.iinfo(values.dtype), np.iinfo(target)
-    if have.max > room.max and (largest := int(values.max())) > room.max:
+    have, room = _limits(values.dtype), _limits(target)
+    if have[-1] > room[-1] and (largest := int(values.max())) > room[-1]:
         raise _misfit(what, largest, target)
-    if have.min < room.min and (smallest := int(values.min())) < room.min:
+    if have[0] < room[0] and (smallest := int(values.min())) < room[0]:
         raise _misfit(what, smallest, target)
     return values.astype(target)
 
 
+@cache
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
 def _is_int64(item: Any) -> bool:
-    return isinstance(item, int | np.integer) and -(2**63) <= item < 2**63
+    return isinstance(item, int | np.integer) and -(2**63) <= int(item) < 2**63
 
 
 def _misfit(what: str, value: Any, dtype: np.dtype) -> OptionError:

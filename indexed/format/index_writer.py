@@ -1,7 +1,6 @@
 """Writing an .idx of any size in constant memory."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +12,7 @@ from indexed.errors import FormatError, OptionError
 from indexed.format.dtypes import MEGATRON_CODES, checked_cast, writable_dtype
 from indexed.format.header import MAGIC, MEGATRON_HEADER
 from indexed.storage.atomic import StrPath
+from indexed.storage.source import LocalFile
 
 # Small enough that a block and its sums stay in the CPU's cache.
 BLOCK_ITEMS = 1 << 16
@@ -119,5 +119,5 @@ class IndexSpool:
 
 def _copy(column: BinaryIO, index: BinaryIO) -> None:
     column.flush()
-    with open(column.name, "rb") as source:
-        shutil.copyfileobj(source, index, 8 * BLOCK_ITEMS)
+    source = LocalFile(column.name)
+    source.copy_to(index, source.size)

@@ -74,6 +74,12 @@ class MMapIndexedDataset:
 
     def __getitem__(self, idx: int | np.integer | slice) -> Any:
         """A sequence, or a list of them for a slice. If multimodal, paired with the mode or modes."""
+        if not isinstance(idx, slice) and (views := self._plain_views):
+            tokens, pointers, lengths = views
+            start = pointers[idx] // self._width
+            stop = start + lengths[idx]
+            if 0 <= start <= stop <= self.token_count:
+                return (tokens[start:stop], self._modes()[idx]) if self.multimodal else tokens[start:stop]
         index = self.index
         if isinstance(idx, slice):
             start, stop, step = idx.indices(len(self))
@@ -87,7 +93,7 @@ class MMapIndexedDataset:
             )
             if index.has_shapes:
                 found = found.reshape(index.shape(at % len(self)))
-        return self._with_modes(found, idx) if self.multimodal else found
+        return (found, self._modes()[idx]) if self.multimodal else found
 
     def get(self, idx: int | np.integer, offset: int = 0, length: int | None = None) -> Any:
         """`length` tokens of a sequence, from `offset`; by default all that are left."""
@@ -97,7 +103,7 @@ class MMapIndexedDataset:
         if not 0 <= offset <= offset + length <= size:
             raise OptionError(f"sequence {at} has {size} tokens, so no {length} tokens at offset {offset}")
         found = self.read(self.index.sequence_pointers.item(at) // self._width + offset, length)
-        return self._with_modes(found, at) if self.multimodal else found
+        return (found, self._modes()[at]) if self.multimodal else found
 
     def document(self, number: int) -> np.ndarray:
         """All tokens of a document's sequences, as one array."""
@@ -142,8 +148,16 @@ class MMapIndexedDataset:
             return [flat.reshape(self.index.shape(at)) for at, flat in enumerate(found, start)]
         return found
 
-    def _with_modes(self, found: Any, idx: Any) -> tuple:
-        return found, np.asarray(self.sequence_modes)[idx]
+    @cached_property
+    def _plain_views(self) -> tuple[np.ndarray, Any, Any] | None:
+        """For the common read. A memoryview gives Python integers faster than an array does."""
+        if not len(self) or self.tokens is None or self.index.has_shapes:
+            return None
+        pointers, lengths = self.sequence_pointers.view(np.uint8), self.sequence_lengths.view(np.uint8)
+        return self.tokens, pointers.data.cast("q"), lengths.data.cast("i")
+
+    def _modes(self) -> np.ndarray:
+        return np.asarray(self.sequence_modes)
 
     @property
     def sequence_lengths(self) -> np.ndarray:
