@@ -22,6 +22,9 @@ _ENCODING_METHODS = (
     "convert_tokens_to_ids",
 )
 
+# The new generation fills an empty role with another role's token.
+_BORROWED_ROLES = {"eos": "sep", "sep": "eos", "bos": "cls", "cls": "bos"}
+
 _PROBES = (
     "Hello, World! It's 2024: 1234567 + 3.14 =  89.\n\n    10 items\tDON'T",
     "  leading,    inner and trailing  \r\n",
@@ -38,6 +41,7 @@ class Request:
     files: dict[str, str] = field(default_factory=dict)  # vocab_file and merges_file, to use instead.
     special_tokens: tuple[str, ...] = ()
     fallback_tokens: dict[str, str] = field(default_factory=dict)  # Added for roles that have no token.
+    borrow_roles: bool = False
     count_added_tokens: bool = True
 
 
@@ -58,6 +62,11 @@ def open_auto(request: Request) -> Any:
         # Given a config.json alone, transformers builds a tokenizer that turns every word into nothing.
         raise TokenizerError(f"{request.name} has no vocabulary: its tokenizer files are missing")
     missing = {role: token for role, token in request.fallback_tokens.items() if getattr(auto, role) is None}
+    if request.borrow_roles:
+        # Not a mere alias: declaring a token again also resets how it treats the spaces around it.
+        for role, lender in _BORROWED_ROLES.items():
+            if getattr(auto, f"{role}_token") is None and (token := getattr(auto, f"{lender}_token")):
+                missing[f"{role}_token"] = token
     auto.add_special_tokens(missing)
     auto.add_tokens(list(request.special_tokens), special_tokens=True)
     auto.model_max_length = sys.maxsize  # Otherwise long documents draw a warning.

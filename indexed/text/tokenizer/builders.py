@@ -59,28 +59,19 @@ def _pretrained(name: str, options: Options, **request: Any) -> Reference:
 
 
 def _hugging_face(options: Options) -> Reference:
+    if options.name is None:
+        raise OptionError("HuggingFaceTokenizer needs a model: pass --tokenizer-model")
     files = {}
     if options.vocab_file and not options.legacy:
-        if options.name is None:
-            raise OptionError("HuggingFaceTokenizer needs --tokenizer-model, also with a --vocab-file")
         given = {"vocab_file": options.vocab_file, "merges_file": options.merge_file}
         files = {key: str(Path(path).absolute()) for key, path in given.items() if path}
-    tokenizer = _pretrained(options.name or GPT2, options, files=files)
-    if not options.legacy:
-        for role, stand_in in (
-            ("eod", "sep"),
-            ("eos", "sep"),
-            ("sep", "eos"),
-            ("bos", "cls"),
-            ("cls", "bos"),
-        ):
-            if getattr(tokenizer, role) is None:
-                setattr(tokenizer, role, getattr(tokenizer, stand_in))
-        if options.add_special_tokens is None and (tokenizer.leading_ids or tokenizer.trailing_ids):
-            tokenizer.notes += (
-                "This tokenizer puts special tokens around each text. Megatron 0.15 to 0.16.1 left them out: "
-                "for those ids, pass --tokenizer-hf-no-include-special-tokens",
-            )
+    tokenizer = _pretrained(options.name, options, files=files, borrow_roles=not options.legacy)
+    framed = tokenizer.leading_ids or tokenizer.trailing_ids
+    if framed and options.add_special_tokens is None and not options.legacy:
+        tokenizer.notes += (
+            "This tokenizer puts special tokens around each text. Megatron 0.15 to 0.16.1 left them out: "
+            "for those ids, pass --tokenizer-hf-no-include-special-tokens",
+        )
     return tokenizer
 
 
@@ -123,10 +114,15 @@ def _bert(options: Options, *, lowercase: bool) -> Reference:
         add_special_tokens=bool(options.add_special_tokens),
         special_tokens=(*built_in, *options.special_tokens),
     )
-    if options.add_special_tokens is None and not options.legacy:
+    if options.legacy:
         tokenizer.notes += (
-            "No [CLS] or [SEP] is added, as in Megatron up to 0.16.1. Later versions put them around each text: "
-            "for those ids, pass --tokenizer-hf-include-special-tokens",
+            "The older Megatron's Python WordPiece gives other ids for a few characters, such as private-use "
+            "ones and a word-final capital sigma. These are the ids of the tokenizers library.",
+        )
+    elif options.add_special_tokens is None:
+        tokenizer.notes += (
+            "No [CLS] or [SEP] is added, as in Megatron up to 0.16.1. Later versions put them around "
+            "each text: for those ids, pass --tokenizer-hf-include-special-tokens",
         )
     return tokenizer
 
@@ -145,8 +141,8 @@ def _sentencepiece(options: Options) -> Reference:
         return pieces.with_bert_tokens(_model_path(options), special_tokens=options.special_tokens)
     tokenizer = _plain_pieces(options)
     tokenizer.notes += (
-        "The older Megatron gave this type an <EOD> token of its own and matched special tokens inside texts: "
-        "for those ids, pass --legacy-tokenizer",
+        "The older Megatron gave this type an <EOD> token of its own and matched special tokens inside "
+        "texts: for those ids, pass --legacy-tokenizer",
     )
     return tokenizer
 
@@ -183,8 +179,8 @@ def _numbers(options: Options) -> Reference:
     tokenizer = literal.Numbers(options.vocab_size)
     if not options.legacy:
         tokenizer.notes = (
-            f"NullTokenizer's EOD is {tokenizer.eod}, as in Megatron up to 0.17. Later versions use one less: "
-            f"for those ids, pass --null-tokenizer-eod-id {options.vocab_size - 1}",
+            f"NullTokenizer's EOD is {tokenizer.eod}, as in Megatron up to 0.17. Later versions use one "
+            f"less: for those ids, pass --null-tokenizer-eod-id {options.vocab_size - 1}",
         )
     return tokenizer
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from indexed.errors import OptionError
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.bos import with_bos
-from indexed.text.tokenizer.reference import Reference, sentinel_names
 from indexed.text.tokenizer.builders import BUILDERS, GPT2, Options
+from indexed.text.tokenizer.reference import Reference, sentinel_names
 
 TYPES = tuple(BUILDERS)
 _NOT_FOR_TEXT = ("MultimodalTokenizer", "NullMultimodalTokenizer", "SFTTokenizer")
@@ -68,7 +69,10 @@ def load_tokenizer(
             )
         return name
 
-    type = _implied_type(options) if type is None else type
+    if type is None:
+        if not (options.name or options.vocab_file or options.merge_file):
+            options = replace(options, name=GPT2)
+        type = _implied_type(options)
     if type in _NOT_FOR_TEXT:
         raise OptionError(f"{type} encodes conversations or images. For text, pass its model as --tokenizer")
     if type not in BUILDERS:
@@ -95,14 +99,13 @@ def _as_text(path: StrPath | None) -> str | None:
 def _implied_type(options: Options) -> str:
     if options.name is None and options.merge_file:
         return "GPT2BPETokenizer"
-    if options.name is None and options.vocab_file:
+    if options.name is None:
         raise OptionError(
             f"say how to read {options.vocab_file} with --tokenizer-type, such as BertWordPieceLowerCase"
         )
-    name = options.name or GPT2
-    if name == "bytes":
+    if options.name == "bytes":
         return "bytes"
-    path = Path(name)
+    path = Path(options.name)
     is_model = (path.suffix == ".model" and not path.is_dir()) or (path.is_file() and path.suffix != ".json")
     return "GPTSentencePieceTokenizer" if is_model else "HuggingFaceTokenizer"
 

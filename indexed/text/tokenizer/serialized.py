@@ -105,7 +105,7 @@ def rebuild(serialized: str, *, restore_scores: bool = False) -> Any:
 
 
 def describe(
-    vocabulary: Mapping[str, int], roles: Mapping[str, str | None], serialized: str, **overrides: Any
+    vocabulary: Mapping[str, int], roles: Mapping[str, str], serialized: str, **overrides: Any
 ) -> Facts:
     return {
         "json": serialized,

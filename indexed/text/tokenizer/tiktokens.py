@@ -134,6 +134,7 @@ def _ranked_tokens(path: str, content: bytes, reserved: int, vocab_size: int) ->
         raise TokenizerError(f"{path} must list distinct tokens by rank, beginning with the 256 bytes")
     if reserved + len(tokens) < vocab_size:
         raise OptionError(
-            f"{path} has too few tokens for a vocabulary of {vocab_size}: pass --vocab-size {reserved + len(tokens)}"
+            f"{path} has too few tokens for a vocabulary of {vocab_size}: "
+            f"pass --vocab-size {reserved + len(tokens)}"
         )
     return tokens

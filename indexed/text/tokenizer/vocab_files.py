@@ -66,15 +66,15 @@ def _gpt2_facts(
         read = [line for line in lines[1:] if line.strip() and line.endswith("\n")]
         if len(read) < len(rules):
             notes.append(
-                "Like the older Megatron, --legacy-tokenizer skips the merge file's first line, and a last line "
-                "with no newline. In this file that drops a real merge."
+                "Like the older Megatron, --legacy-tokenizer skips the merge file's first line, and a "
+                "last line with no newline. In this file that drops a real merge."
             )
         rules = read
         if not vocabulary.keys() >= set(pre_tokenizers.ByteLevel.alphabet()):
             unknown = min(vocabulary, key=vocabulary.__getitem__)
-    pairs = [tuple(rule.split()) for rule in rules]
-    if odd := [pair for pair in pairs if len(pair) != 2]:
-        raise ValueError(f"a merge is two tokens on a line, not {' '.join(odd[0])[:60]!r}")
+    if odd := [rule for rule in rules if len(rule.split()) != 2]:
+        raise ValueError(f"a merge is two tokens on a line, not {odd[0].strip()[:60]!r}")
+    pairs = [(left, right) for left, right in map(str.split, rules)]
 
     built = Tokenizer(models.BPE(vocabulary, pairs, unk_token=unknown))
     built.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
