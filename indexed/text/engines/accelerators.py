@@ -17,7 +17,7 @@ from indexed.text.tokenizer.base import Encoded
 
 Encode = Callable[[Sequence[str]], Encoded]
 
-WORD_CACHE_BYTES = 120 << 20
+WORD_CACHE_BYTES = 140 << 20
 
 
 class Accelerator(ABC):
@@ -64,11 +64,13 @@ class Gigatoken(Accelerator):
         self._encode = _load_gigatoken(self._json)
         self._encode([""])  # The first call imports a library, which is no part of the word cache.
         self._fed = 0
-        self._ceiling = self._memory() + WORD_CACHE_BYTES
+        self._ceiling = self._usual_ceiling = self._memory() + WORD_CACHE_BYTES
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         if self._memory() > self._ceiling:
             self._forget_words()
+        # While something else holds the memory, such as a huge text, reloading every time would not help.
+        self._ceiling = max(self._usual_ceiling, min(self._ceiling, self._memory() + WORD_CACHE_BYTES // 4))
         self._fed += sum(map(len, texts))
         return self._encode(texts)
 
@@ -84,8 +86,7 @@ class Gigatoken(Accelerator):
         del self._encode
         self._encode = _load_gigatoken(self._json)
         self._fed = 0
-        # If something else holds the memory, reloading for every batch would not help.
-        self._ceiling = max(self._ceiling, self._memory() + WORD_CACHE_BYTES // 4)
+        self._ceiling = self._memory() + WORD_CACHE_BYTES // 4
 
     def _memory(self) -> int:
         """Resident bytes. Where the system does not tell, the text seen so far stands in."""
@@ -119,9 +120,9 @@ def _revealing_model(alphabet: list[str]) -> dict[str, Any]:
 class Tokie(Accelerator):
     tested_version = "0.1.4"
     cut = WORDPIECE_CUT
-    piece_characters = 2000
+    piece_characters = 8000
     # From this size on, tokie shares a text among threads, and may split it inside a word or a character.
-    _THREADED_BYTES = 10_000
+    _THREADED_BYTES = 1 << 16
 
     def __init__(self, structure: Structure) -> None:
         import tokie
@@ -133,14 +134,16 @@ class Tokie(Accelerator):
 
     def too_long(self, texts: Sequence[str]) -> set[int]:
         limit = self._THREADED_BYTES
-        return {row for row, text in enumerate(texts) if 4 * len(text) >= limit and len(text.encode()) >= limit}
+        return {
+            row for row, text in enumerate(texts) if 4 * len(text) >= limit and len(text.encode()) >= limit
+        }
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         ids, ends, encode = array("I"), [0], self._tokenizer.encode
         for text in texts:
             ids.fromlist(encode(text, False).ids)
             ends.append(len(ids))
-        return Encoded(np.frombuffer(ids, np.uint32), np.diff(np.array(ends, np.int64)))
+        return Encoded(np.frombuffer(ids, np.uint32), np.diff(ends).astype(np.int64))
 
 
 ACCELERATORS: dict[str, type[Accelerator]] = {"gigatoken": Gigatoken, "tokie": Tokie}

@@ -56,14 +56,16 @@ class AcceleratedEncoder(Encoder):
     ) -> None:
         super().__init__(tokenizer)
         self._library = library
-        self.accelerator = ACCELERATORS[library](structure)
         self.reference = partial(rows.bare_reference, tokenizer)
+        self.reference(
+            [""]
+        )  # Load it now, or it would count as the audit's time and the word cache's memory.
+        self.accelerator = ACCELERATORS[library](structure)
         judges = self.accelerator.character_judges(self.reference)
         self.characters = CharacterScreen(judges, composes=structure.normalizer["type"] == "NFC")
         self._strings = StringFinder(disputed_strings)
         self._audit_seconds = AUDIT_HEAD_START_SECONDS
         self._random = np.random.default_rng(0)
-        self.reference([""])  # A reference that loads on first use must not spend the audit's time.
 
     def encode(self, texts: list[str]) -> EncodedBatch:
         if not texts:
@@ -91,7 +93,9 @@ class AcceleratedEncoder(Encoder):
         self._strings = StringFinder(strings)
 
     def _encode_round(self, pieces: list[str]) -> tuple[Encoded, set[int]]:
-        left_out = self.characters.find(pieces) | self._strings.find(pieces) | self.accelerator.too_long(pieces)
+        left_out = (
+            self.characters.find(pieces) | self._strings.find(pieces) | self.accelerator.too_long(pieces)
+        )
         if not left_out:
             return self.accelerator.encode(pieces), left_out
         fast = self.accelerator.encode(["" if row in left_out else piece for row, piece in enumerate(pieces)])

@@ -10,7 +10,7 @@ from indexed.text.engines.structures import Structure
 from indexed.text.tokenizer.base import Encoded, Tokenizer
 
 # Part of the cache key: raise it whenever the allow-list, the probe or the screen changes.
-REVISION = 2
+REVISION = 3
 
 FRAGMENTS = (
     *("the", "The", "HTTPServer", "unaffable", "x", "I", "snake_case", "0", "12", "1234567", "3.14"),

@@ -18,7 +18,7 @@ WORDPIECE_CUT = re.compile(r"[ \n一-龥。]")
 
 
 class Structure:
-    """A tokenizer.json without what an accelerator must leave alone: wrapping ids, padding, plain specials."""
+    """A tokenizer.json as an accelerator gets it: no wrapping ids, padding or plain-text specials."""
 
     def __init__(self, backend: Backend) -> None:
         # The merges are most of the file, and only the accelerator needs them parsed.
