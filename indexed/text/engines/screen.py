@@ -9,6 +9,9 @@ import numpy as np
 from indexed.text.engines.accelerators import Encode
 from indexed.text.engines.rows import differing
 
+# Up to this many, a search for each character beats one walk over the text.
+FEW_CHARACTERS = 16
+
 
 class StringFinder:
     """Which texts hold one of some strings."""
@@ -53,8 +56,10 @@ class CharacterScreen:
         if marks.sum() > len(wide):
             characters.add("\ufeff")
         self._learn(characters - self._agreed - self._disputed)
-        found = StringFinder(characters & self._disputed).find([texts[index] for index in wide])
-        return {wide[position] for position in found}
+        present = characters & self._disputed
+        if len(present) > FEW_CHARACTERS:
+            return {index for index in wide if not present.isdisjoint(texts[index])}
+        return {index for character in present for index in wide if character in texts[index]}
 
     def disputed(self, characters: Sequence[str]) -> list[str]:
         # After a letter, a digit, punctuation and a tab, and between marks that it might reorder.
