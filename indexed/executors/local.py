@@ -1,0 +1,112 @@
+"""Runs units on worker processes of this machine."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from queue import SimpleQueue
+from typing import Any
+
+from indexed.executors.base import Executor, Task
+from indexed.executors.cpus import worker_count
+from indexed.executors.process import WorkerProcess
+
+# A worker holds one unit in reserve, so that it never waits for the parent.
+_QUEUED_PER_WORKER = 2
+# Finished units wait for slower, earlier ones. This bounds the memory that they hold.
+_IN_FLIGHT_PER_WORKER = 4
+
+Event = tuple[WorkerProcess | None, str, int, Any]
+
+
+def _feed(units: Iterable[Any], permits: SimpleQueue[bool], events: SimpleQueue[Event]) -> None:
+    """Plan units on a thread, since that may decompress, download or wait for a pipe."""
+    number = 0
+    try:
+        for unit in units:
+            events.put((None, "unit", number, unit))
+            number += 1
+            if not permits.get():
+                return
+        events.put((None, "end", number, None))
+    except Exception as error:
+        events.put((None, "error", number, error))
+
+
+class LocalExecutor(Executor):
+    is_local = True
+
+    def __init__(self, workers: int | None = None) -> None:
+        self.workers = worker_count(workers)
+        self._processes: list[WorkerProcess] = []
+        self._events: SimpleQueue[Event] = SimpleQueue()
+
+    def map(
+        self, task: Task, units: Iterable[Any], *, answer: Callable[[Any], Any] | None = None
+    ) -> Iterator[Any]:
+        import cloudpickle  # Unlike pickle, it carries functions defined in the user's script.
+
+        pickled_task = cloudpickle.dumps(task)
+        for process in self._processes:
+            process.post("task", -1, pickled_task)
+        permits: SimpleQueue[bool] = SimpleQueue()
+        for _ in range(self.workers * _IN_FLIGHT_PER_WORKER - 1):
+            permits.put(True)
+        threading.Thread(target=_feed, args=(units, permits, self._events), daemon=True).start()
+        try:
+            for result in self._results(pickled_task, answer):
+                yield result
+                permits.put(True)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            permits.put(False)
+
+    def close(self) -> None:
+        while self._processes:
+            self._processes.pop().kill()
+        self._events = SimpleQueue()
+
+    def _results(self, pickled_task: bytes, answer: Callable[[Any], Any] | None) -> Iterator[Any]:
+        waiting: list[tuple[int, Any]] = []
+        running: dict[int, WorkerProcess] = {}
+        questions: dict[int, tuple[WorkerProcess, Any]] = {}
+        outcomes: dict[int, tuple[str, Any]] = {}
+        next_question = next_outcome = 0
+        while True:
+            sender, kind, number, value = self._events.get()
+            if kind == "fatal":
+                raise value
+            running.pop(number, None)
+            if kind == "unit":
+                waiting.append((number, value))
+            elif kind == "question" and sender:
+                questions[number] = (sender, value)
+            else:
+                outcomes[number] = (kind, value)
+
+            while answer and next_question in questions:
+                asker, question = questions.pop(next_question)
+                asker.post("answer", next_question, answer(question))
+                next_question += 1
+            while waiting and (process := self._free_process(list(running.values()), pickled_task)):
+                number, unit = waiting.pop(0)
+                running[number] = process
+                process.post("unit", number, unit)
+            while next_outcome in outcomes:
+                kind, value = outcomes.pop(next_outcome)
+                if kind == "end":
+                    return
+                if kind == "error":
+                    raise value
+                yield value
+                next_outcome += 1
+
+    def _free_process(self, busy: list[WorkerProcess], pickled_task: bytes) -> WorkerProcess | None:
+        """The least busy worker. One is started only when needed, so small jobs stay cheap."""
+        best = min(self._processes, key=busy.count, default=None)
+        if best is None or (best in busy and len(self._processes) < self.workers):
+            events = self._events
+            best = WorkerProcess(lambda *event: events.put(event))
+            self._processes.append(best)
+            best.post("task", -1, pickled_task)
+        return best if busy.count(best) < _QUEUED_PER_WORKER else None

@@ -1,0 +1,61 @@
+"""The main loop of a local worker process."""
+
+import os
+import pickle
+import socket
+import threading
+import traceback
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+from indexed.errors import IndexedError, WorkerError
+from indexed.executors.base import Paused
+from indexed.executors.channel import receive, send
+
+
+def _listen(channel: socket.socket, inbox: SimpleQueue[Any]) -> None:
+    try:
+        while True:
+            inbox.put(receive(channel))
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    # Without its parent a worker has nothing to finish, even in the middle of a unit.
+    os._exit(1)
+
+
+def _portable(error: Exception) -> Exception:
+    """An error that the parent can raise. A bug keeps its traceback, which pickling would drop."""
+    if isinstance(error, IndexedError | OSError):
+        return error
+    return WorkerError(f"a worker failed:\n{''.join(traceback.format_exception(error))}")
+
+
+def serve(descriptor: int) -> None:
+    channel = socket.socket(fileno=descriptor)
+    channel.setblocking(True)
+    inbox: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_listen, args=(channel, inbox), daemon=True).start()
+    pickled_task = b""
+    run: Callable[[Any], Any] | None = None
+    paused: dict[int, Paused] = {}
+    while True:
+        kind, number, value = inbox.get()
+        if kind == "task":
+            pickled_task, run = value, None
+            continue
+        try:
+            run = run or pickle.loads(pickled_task).start()  # noqa: S301
+            result = run(value) if kind == "unit" else paused.pop(number).resume(value)
+            if isinstance(result, Paused):
+                paused[number] = result
+                send(channel, ("question", number, result.question))
+            else:
+                send(channel, ("result", number, result))
+        except Exception as error:
+            try:
+                send(channel, ("error", number, _portable(error)))
+            except ConnectionError:
+                return

@@ -1,0 +1,105 @@
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from indexed.errors import InputError, OptionError, WorkerError
+from indexed.executors.base import Paused
+from indexed.executors.cpus import usable_cpus, worker_count
+from indexed.executors.local import LocalExecutor
+
+
+def task_of(function):
+    class Task:
+        def start(self):
+            return function
+
+    return Task()
+
+
+@pytest.fixture
+def executor(monkeypatch):
+    monkeypatch.setattr("indexed.executors.cpus.usable_cpus", lambda: 3)
+    before = set(psutil.Process().children())
+    with LocalExecutor(3) as pool:
+        yield pool
+    assert set(psutil.Process().children()) <= before
+
+
+def test_results_and_questions_come_in_order_however_long_units_take(executor):
+    def run(unit):
+        time.sleep(0.02 * (unit % 7 == 0))
+        return Paused(unit, lambda answer: (unit, answer))
+
+    asked = []
+
+    def answer(question):
+        asked.append(question)
+        return -question
+
+    assert list(executor.map(task_of(run), range(60), answer=answer)) == [(n, -n) for n in range(60)]
+    assert asked == list(range(60))
+    assert list(executor.map(task_of(lambda unit: unit * 2), [b"x" * 10**7])) == [b"x" * 2 * 10**7]
+
+
+def test_a_slow_reader_stops_the_planning(executor):
+    planned = []
+    results = executor.map(task_of(abs), (planned.append(n) or n for n in range(10**6)))
+    assert next(results) == 0
+    time.sleep(0.2)
+    assert len(planned) <= 13
+
+
+@pytest.mark.parametrize("in_worker", [True, False])
+def test_an_error_comes_after_all_earlier_results(executor, in_worker):
+    def checked(unit):
+        if unit >= 5:
+            raise InputError(f"unit {unit}")
+        return unit
+
+    results = (
+        executor.map(task_of(checked), range(20))
+        if in_worker
+        else executor.map(task_of(abs), map(checked, range(20)))
+    )
+    assert [next(results) for _ in range(5)] == list(range(5))
+    with pytest.raises(InputError, match="unit 5"):
+        next(results)
+
+
+def test_a_bug_keeps_its_traceback(executor):
+    with pytest.raises(WorkerError, match=r"(?s)Traceback.*lambda.*ZeroDivisionError"):
+        list(executor.map(task_of(lambda unit: 1 / unit), [0]))
+
+
+def test_a_killed_worker_ends_the_run_although_others_are_busy(executor):
+    def run(unit):
+        os.kill(os.getpid(), signal.SIGKILL) if unit == 1 else time.sleep(1000)
+
+    with pytest.raises(WorkerError, match="was killed"):
+        list(executor.map(task_of(run), range(3)))
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 64),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_usable_cpus_follow_the_containers_quota(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    for name, content in {**files, "own": "0::/job/step\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    assert usable_cpus(tmp_path, tmp_path / "own") == expected
+
+
+def test_no_workers_is_refused():
+    with pytest.raises(OptionError, match="--workers"):
+        worker_count(0)
