@@ -1,0 +1,29 @@
+"""Parses plain text, a document a line."""
+
+from indexed.text.inputs.options import ReadOptions
+from indexed.text.inputs.records import Records, undecodable
+
+
+class PlainTextParser:
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+
+    def __call__(self, lines: list[bytes]) -> Records:
+        try:
+            texts = list(map(bytes.decode, lines))
+        except UnicodeDecodeError:
+            if not self._options.drop_undecodable:
+                return Records.one_by_one(enumerate(lines), self._one, keys=1, line_count=len(lines))
+            kept = [line.decode(errors="ignore").encode() for line in lines]
+            records = self(kept)
+            records.dropped_bytes = sum(map(len, lines)) - sum(map(len, kept))
+            return records
+        numbers = [number for number, text in enumerate(texts) if text and not text.isspace()]
+        return Records([list(map(texts.__getitem__, numbers))], numbers, len(lines))
+
+    def _one(self, line: bytes) -> tuple[str] | None:
+        try:
+            text = line.decode()
+        except UnicodeDecodeError:
+            raise undecodable(self._options.encoding) from None
+        return (text,) if text.strip() else None

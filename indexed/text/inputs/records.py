@@ -1,0 +1,65 @@
+"""The one record type: what a unit of any format parses into."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Text = str | list[str]
+
+
+class BadRecord(Exception):
+    """Why one record cannot be used. Its place is added by whoever knows it."""
+
+
+class Problem(NamedTuple):
+    line: int
+    cause: str
+
+
+@dataclass
+class Records:
+    """A unit's documents. Lines count from the unit's first, which is 0."""
+
+    columns: list[list[Any]]  # For each key, one value a document.
+    lines: Sequence[int]  # Where each document starts.
+    line_count: int
+    problems: list[Problem] = field(default_factory=list)
+    dropped_bytes: int = 0
+
+    @classmethod
+    def one_by_one(
+        cls,
+        items: Iterable[tuple[int, Any]],
+        parse: Callable[[Any], Sequence[Any] | None],
+        *,
+        keys: int,
+        line_count: int,
+    ) -> "Records":
+        """The careful path. `parse` gives an item's value for each key, or None to pass over it."""
+        lines: list[int] = []
+        records = cls([[] for _ in range(keys)], lines, line_count)
+        for line, item in items:
+            try:
+                values = parse(item)
+            except BadRecord as error:
+                records.problems.append(Problem(line, str(error)))
+                continue
+            if values is not None:
+                lines.append(line)
+                for column, value in zip(records.columns, values, strict=True):
+                    column.append(value)
+        return records
+
+    def refined(self, parse: Callable[[Sequence[Any]], Sequence[Any] | None]) -> "Records":
+        """These records after `parse` has changed, passed over or refused each one."""
+        rows = zip(self.lines, zip(*self.columns, strict=True), strict=True)
+        result = Records.one_by_one(rows, parse, keys=len(self.columns), line_count=self.line_count)
+        result.problems = sorted(self.problems + result.problems)
+        result.dropped_bytes = self.dropped_bytes
+        return result
+
+
+def undecodable(encoding: str) -> BadRecord:
+    return BadRecord(
+        f"bytes that are not valid {encoding}; if the file has another encoding, give --encoding"
+    )

@@ -1,0 +1,122 @@
+"""Finds the input files that the user named."""
+
+import glob
+import logging
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from indexed.errors import MissingFileError, OptionError
+from indexed.storage.atomic import StrPath
+
+log = logging.getLogger(__name__)
+
+FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".txt": "text", ".text": "text"}
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+_OUTPUT_ENDINGS = (".bin", ".idx", ".manifest", ".partial")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input file. A pipe has no size, and can be read only once."""
+
+    path: str
+    format: str
+    compression: str | None
+    size: int | None
+    version: str | None  # Changes when the content does.
+
+    @classmethod
+    def of(cls, path: str, input_format: str | None = None) -> "Source":
+        _, ending_format, compression = split_endings(path)
+        status = os.stat(path)
+        size, version = (status.st_size, str(status.st_mtime_ns))
+        return cls(
+            os.path.abspath(path),
+            # Megatron reads a file of any name as JSONL.
+            input_format or ending_format or "jsonl",
+            compression,
+            *((size, version) if stat.S_ISREG(status.st_mode) else (None, None)),
+        )
+
+    def has_changed(self) -> bool:
+        return self.size is not None and Source.of(self.path, self.format) != self
+
+
+def split_endings(path: str) -> tuple[str, str | None, str | None]:
+    """The bare name, format and compression: `web.jsonl.gz` gives `("web", "jsonl", "gzip")`."""
+    name = Path(path)
+    compression = COMPRESSIONS.get(name.suffix.lower())
+    if compression:
+        name = name.with_suffix("")
+    return name.stem, FORMATS.get(name.suffix.lower()), compression
+
+
+def _is_own_or_hidden(name: str) -> bool:
+    return name.startswith(".") or name.endswith(_OUTPUT_ENDINGS)
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def files_under(folder: str) -> list[str]:
+    """Every file at any depth, sorted, less hidden ones and our own output."""
+    found: list[str] = []
+    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+        folders[:] = [name for name in folders if not _is_own_or_hidden(name)]
+        found += (os.path.join(parent, name) for name in names if not _is_own_or_hidden(name))
+    return sorted(found)
+
+
+def _folder_inputs(folder: str, input_format: str | None) -> list[str]:
+    files = files_under(folder)
+    if input_format is None:
+        if unknown := [path for path in files if split_endings(path)[1] is None]:
+            log.warning(
+                "Passing over %d file(s) of unknown format, such as %s. Give --input-format to read them.",
+                len(unknown),
+                unknown[0],
+            )
+        files = [path for path in files if split_endings(path)[1]]
+    if not files:
+        raise MissingFileError(f"{folder} holds no input files ({', '.join(FORMATS)})")
+    return files
+
+
+def _matches(pattern: str) -> list[str]:
+    paths = sorted(glob.glob(pattern, recursive=True))
+    return [path for path in paths if not _is_own_or_hidden(Path(path).name) and ".partial/" not in path]
+
+
+def _expand(name: str, input_format: str | None) -> Iterator[str]:
+    if os.path.isdir(name):
+        yield from _folder_inputs(name, input_format)
+    elif os.path.exists(name):
+        yield name
+    elif matches := _matches(name):
+        files = set(matches)
+        for match in matches:
+            if not os.path.isdir(match):
+                yield match
+            elif "**" not in name:  # That pattern has listed the folder's files itself.
+                yield from (path for path in _folder_inputs(match, input_format) if path not in files)
+    elif "," in name:  # GPT-NeoX's way to name several files.
+        for part in name.split(","):
+            yield from _expand(part, input_format)
+    else:
+        raise MissingFileError(f"no input file matches {name}")
+
+
+def find_sources(inputs: StrPath | Iterable[StrPath], input_format: str | None = None) -> list[Source]:
+    """Files, folders and globs, in the order given. A folder or glob is sorted by path."""
+    known = sorted(set(FORMATS.values()))
+    if input_format is not None and input_format not in known:
+        raise OptionError(f"--input-format must be one of {', '.join(known)}, not {input_format!r}")
+    names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    paths = [path for name in names for path in _expand(os.path.expanduser(name), input_format)]
+    if not paths:
+        raise MissingFileError("there are no input files")
+    return [Source.of(path, input_format) for path in paths]

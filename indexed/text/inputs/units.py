@@ -1,0 +1,119 @@
+"""Cuts sources into units of whole lines, without parsing them.
+
+Positions count the bytes of a source's UTF-8 text. A unit owns the lines that start inside it, so
+any position is a valid place to cut, and the result does not depend on where the cuts fall.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
+
+from indexed.text.inputs.options import ReadOptions
+from indexed.text.inputs.sources import Source
+from indexed.text.inputs.streams import read_chunks
+
+_SCAN_BYTES = 1 << 16
+# A final carriage return may be half of a CRLF, so it counts only once the next byte is known.
+_LINE_END = re.compile(rb"\n|\r(?=[^\n])")
+
+
+class Lines(NamedTuple):
+    data: bytes
+    then_oversized: bool = False  # One more line follows, too long to be read.
+
+
+@dataclass(frozen=True)
+class Unit:
+    source: Source
+    start: int
+    stop: int
+    file_bytes_done: int  # For progress: differs from `stop` in a compressed file.
+    lines: Lines | None = None  # Given when the worker cannot seek to them itself.
+
+    def read(self, max_record_bytes: int) -> Lines:
+        if self.lines is not None:
+            return self.lines
+        with open(self.source.path, "rb", buffering=0) as file:
+            first = _next_line_start(file, self.start, self.stop)
+            if first is None or first >= self.stop:
+                return Lines(b"")
+            last = _next_line_start(file, self.stop, self.stop + max_record_bytes + 2)
+            file.seek(first)
+            if last is not None:
+                return Lines(_read_exactly(file, last - first))
+            data = _read_exactly(file, self.stop - first)
+            return Lines(data[: _after_last_line_end(data + b" ")], then_oversized=True)
+
+
+def _read_exactly(file: BinaryIO, size: int) -> bytes:
+    data = file.read(size)
+    while len(data) < size and (more := file.read(size - len(data))):
+        data += more
+    return data
+
+
+def _after_first_line_end(data: bytes) -> int | None:
+    # The two memchr calls cross a huge line many times faster than the pattern does.
+    match = _LINE_END.search(data) if b"\n" in data or b"\r" in data else None
+    return match.end() if match else None
+
+
+def _after_last_line_end(data: bytes) -> int:
+    newline = data.rfind(b"\n")
+    return max(newline, data.rfind(b"\r", newline + 1, len(data) - 1)) + 1
+
+
+def _next_line_start(file: BinaryIO, position: int, limit: int) -> int | None:
+    """The first line start at or after `position`, or the file's end. None if past `limit`."""
+    if position == 0:
+        return 0
+    for offset in range(position - 1, limit, _SCAN_BYTES):
+        file.seek(offset)
+        window = _read_exactly(file, _SCAN_BYTES + 1)
+        if (found := _after_first_line_end(window)) is not None:
+            return offset + found
+        if len(window) <= _SCAN_BYTES:
+            return offset + len(window)
+    return None
+
+
+def _stream_units(source: Source, options: ReadOptions, size: int, start: int) -> Iterator[Unit]:
+    held: list[bytes] = []  # The start of a line whose end has not come yet.
+    position = 0  # Of the first byte held.
+    # While set, bytes are dropped up to the first line start at or after it.
+    skip_to = start
+    done = 0
+    for chunk, done in read_chunks(source, options.encoding, size):
+        if skip_to:
+            data = b"".join([*held, chunk])
+            passed = min(max(skip_to - 1 - position, 0), len(data))
+            found = _after_first_line_end(data[passed:])
+            if found is None:
+                held, position = [data[-1:]], position + len(data) - 1
+                continue
+            held, position, skip_to, chunk = [], position + passed + found, 0, data[passed + found :]
+        if cut := _after_last_line_end(chunk):
+            data = b"".join([*held, memoryview(chunk)[:cut]])
+            yield Unit(source, position, position + len(data), done, Lines(data))
+            held, position = [], position + len(data)
+        elif held and held[-1].endswith(b"\r") and chunk:
+            data = b"".join(held)
+            yield Unit(source, position, position + len(data), done, Lines(data))
+            held, position = [], position + len(data)
+        held.append(chunk[cut:])
+        if (length := sum(map(len, held))) > options.max_record_bytes + 4:  # A BOM and a CR are free.
+            yield Unit(source, position, position + 1, done, Lines(b"", then_oversized=True))
+            held, position, skip_to = [chunk[-1:]], position + length - 1, position + length
+    if not skip_to and (data := b"".join(held)):
+        yield Unit(source, position, position + len(data), done, Lines(data))
+
+
+def plan_units(source: Source, options: ReadOptions, *, size: int, start: int = 0) -> Iterator[Unit]:
+    """Units of about `size` bytes, for the lines that start at or after the position `start`."""
+    if source.size is None or source.compression or options.encoding != "utf-8":
+        yield from _stream_units(source, options, size, start)
+        return
+    for first in range(start, source.size, size):
+        stop = min(first + size, source.size)
+        yield Unit(source, first, stop, stop)

@@ -1,0 +1,56 @@
+from pathlib import Path
+
+import pytest
+
+from indexed.errors import MissingFileError
+from indexed.text.inputs.sources import find_sources
+
+NAMES = [
+    "b.jsonl",
+    "a.txt",
+    "sub/c.JSON.gz",
+    "README.md",
+    ".DS_Store",
+    "._b.jsonl",
+    "o.bin",
+    "o.partial/lock",
+]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for name in NAMES:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def names(*arguments):
+    return [Path(source.path).name for source in find_sources(*arguments)]
+
+
+def test_a_folder_is_sorted_and_says_what_it_passed_over(folder, caplog):
+    found = [(Path(each.path).name, each.format, each.compression) for each in find_sources(folder)]
+    assert found == [("a.txt", "text", None), ("b.jsonl", "jsonl", None), ("c.JSON.gz", "jsonl", "gzip")]
+    assert "README.md" in caplog.text
+
+
+def test_a_given_format_takes_files_of_any_name_but_never_our_output(folder):
+    assert names(".", "text") == ["README.md", "a.txt", "b.jsonl", "c.JSON.gz"]
+
+
+def test_names_keep_their_order_and_globs_list_a_file_once(folder):
+    assert names(["b.jsonl", "*.txt"]) == names("b.jsonl,a.txt") == ["b.jsonl", "a.txt"]
+    assert names("sub/**") == names("su*") == ["c.JSON.gz"]
+    assert names("**") == ["README.md", "a.txt", "b.jsonl", "c.JSON.gz"]
+
+
+def test_a_name_with_brackets_is_first_a_file(folder):
+    (folder / "[ab].txt").touch()
+    assert names("[ab].txt") == ["[ab].txt"]
+
+
+def test_a_missing_input_is_named(folder):
+    with pytest.raises(MissingFileError, match=r"\*\.nothing"):
+        find_sources(["a.txt", "*.nothing"])
