@@ -10,6 +10,7 @@ from indexed.format.append import append_dataset, check_appendable, megatron_dty
 from indexed.format.discovery import find_datasets
 from indexed.format.index import Index
 from indexed.format.index_writer import IndexSpool
+from indexed.format.merged_manifest import manifests_to_join, write_joined_manifest
 from indexed.format.paths import bin_path, dataset_prefix, idx_path, publish_dataset
 from indexed.storage.atomic import StrPath, staging_folder
 
@@ -17,7 +18,8 @@ from indexed.storage.atomic import StrPath, staging_folder
 def merge(inputs: StrPath | Iterable[StrPath], output_prefix: StrPath, *, force: bool = False) -> str:
     """Join datasets into one, in constant memory, and return its prefix.
 
-    `inputs` are prefixes, folders or globs. Modes are kept if the inputs have them.
+    `inputs` are prefixes, folders or globs. Modes are kept if the inputs have them, and so is
+    the manifest if each has one.
     """
     prefix = dataset_prefix(output_prefix)
     if not os.path.basename(prefix):
@@ -31,6 +33,7 @@ def merge(inputs: StrPath | Iterable[StrPath], output_prefix: StrPath, *, force:
     multimodal = any(part.has_modes for part in parts)
     for part in parts:
         check_appendable(part, dtype, multimodal=multimodal)
+    manifests = manifests_to_join(parts)
 
     with staging_folder(prefix) as folder, closing(IndexSpool(folder, multimodal=multimodal)) as spool:
         staged_bin, staged_idx = Path(folder, "tokens"), Path(folder, "index")
@@ -38,5 +41,8 @@ def merge(inputs: StrPath | Iterable[StrPath], output_prefix: StrPath, *, force:
             for part in parts:
                 append_dataset(part, tokens, spool)
         spool.write_index(staged_idx, dtype)
-        publish_dataset(prefix, staged_bin=staged_bin, staged_idx=staged_idx)
+        manifest = (
+            write_joined_manifest(Path(folder, "manifest"), manifests, staged_idx) if manifests else None
+        )
+        publish_dataset(prefix, staged_bin=staged_bin, staged_idx=staged_idx, staged_manifest=manifest)
     return prefix

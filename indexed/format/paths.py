@@ -1,9 +1,8 @@
 """The names of a dataset's files, and the order in which they appear."""
 
 import os
-from pathlib import Path
 
-from indexed.storage.atomic import StrPath, sync
+from indexed.storage.atomic import StrPath, publish_together, sync
 
 _PAIR = (".bin", ".idx")
 
@@ -32,19 +31,9 @@ def publish_dataset(
     prefix: StrPath, *, staged_bin: StrPath, staged_idx: StrPath, staged_manifest: StrPath | None = None
 ) -> None:
     """Move complete files into place. No crash leaves an .idx beside another dataset's tokens."""
-    moves = [(staged_bin, bin_path(prefix))]
+    files = {staged_bin: bin_path(prefix)}
     if staged_manifest is not None:
-        moves.append((staged_manifest, manifest_path(prefix)))
-    for staged, _ in moves:
+        files[staged_manifest] = manifest_path(prefix)
+    for staged in (*files, staged_idx):
         sync(staged)
-    sync(staged_idx)
-
-    index = Path(idx_path(prefix))
-    index.unlink(missing_ok=True)
-    Path(manifest_path(prefix)).unlink(missing_ok=True)
-    sync(index.parent)
-    for staged, final in moves:
-        os.replace(staged, final)
-    sync(index.parent)
-    os.replace(staged_idx, index)
-    sync(index.parent)
+    publish_together(files, commits={staged_idx: idx_path(prefix)}, stale=[manifest_path(prefix)])

@@ -2,10 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 StrPath = str | os.PathLike[str]
 
@@ -44,3 +44,24 @@ def atomic_write(final: StrPath) -> Iterator[BinaryIO]:
         with open(staged, "wb") as file:
             yield file
         publish(staged, final)
+
+
+def publish_together(
+    files: Mapping[Any, StrPath], *, commits: Mapping[Any, StrPath], stale: Iterable[StrPath] = ()
+) -> None:
+    """Move synced files, given as staged: final. A file in `commits` vouches for the others.
+
+    The old ones of those go first and the new ones come last, so none ever stands beside other data.
+    """
+
+    def sync_folders() -> None:
+        for folder in {Path(final).parent for final in (*files.values(), *commits.values())}:
+            sync(folder)
+
+    for final in (*commits.values(), *stale):
+        Path(final).unlink(missing_ok=True)
+    for moves in (files, commits):
+        sync_folders()
+        for staged, final in moves.items():
+            os.replace(staged, final)
+    sync_folders()
