@@ -13,3 +13,26 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Keep the tests out of the user's cache folder, and the user's cache out of the tests."""
     os.environ["INDEXED_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def small_units(monkeypatch):
+    """Make a few kilobytes of input into many units."""
+    monkeypatch.setattr("indexed.pipeline.recipe.FAST_UNIT_BYTES", 500)
+    monkeypatch.setattr("indexed.pipeline.recipe.SLOW_UNIT_BYTES", 500)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `indexed ...` in this process, and give its status, stdout and stderr."""
+    from indexed.cli.main import main
+
+    def call(*words):
+        capsys.readouterr()
+        try:
+            status = main(list(map(str, words)))
+        except SystemExit as stop:
+            status = stop.code
+        return (status, *capsys.readouterr())
+
+    return call

@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cached_property
+from importlib.metadata import version
 from typing import Any
 
 from indexed.errors import FormatError, MissingDependencyError, MissingFileError, OptionError
@@ -30,6 +31,10 @@ class SentenceSplitter:
         self.keep_newlines = keep_newlines
         # Taken now, because NLTK adds each word it looks up to these tables.
         self.fingerprint = _fingerprint(parameters)
+
+    def settings(self) -> dict[str, Any]:
+        """All that decides the boundaries. NLTK's rules change between its versions."""
+        return {"punkt": self.fingerprint, "keep_newlines": self.keep_newlines, "nltk": version("nltk")}
 
     def split(self, text: str) -> list[str]:
         """The sentences of `text`, in order."""

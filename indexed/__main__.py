@@ -1,0 +1,5 @@
+import sys
+
+from indexed.cli.main import main
+
+sys.exit(main())

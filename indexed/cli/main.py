@@ -1,0 +1,60 @@
+"""The `indexed` command."""
+
+import importlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from indexed.cli.parser import Parser
+from indexed.cli.terminal import tell
+from indexed.errors import IndexedError
+from indexed.version import __version__
+
+# Each is a module here with `add_flags(parser)` and `run(args)`. Only the one in use is imported.
+COMMANDS = {
+    "preprocess": "turn text into .bin/.idx datasets",
+    "merge": "join datasets into one",
+}
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
+
+
+def _run(argv: list[str]) -> int:
+    parser = Parser(prog="indexed", description="Megatron's .bin/.idx files and samples.")
+    parser.add_argument("--version", action="version", version=f"indexed {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
+        subparser = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"indexed.cli.{name}")
+            module.add_flags(subparser)
+            return module.run(subparser.parse_args(argv[1:])) or 0
+    parser.parse_args(argv or ["--help"])
+    return 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    logger, notes = logging.getLogger("indexed"), _Notes()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(notes)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
+            return _run(list(sys.argv[1:] if argv is None else argv))
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (IndexedError, OSError) as error:
+        tell(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        tell("Interrupted.")
+        return 130
+    finally:
+        logger.removeHandler(notes)

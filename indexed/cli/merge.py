@@ -1,0 +1,31 @@
+"""`indexed merge`."""
+
+import argparse
+
+from indexed.cli.terminal import say
+from indexed.format.merge import merge
+from indexed.format.reader import MMapIndexedDataset
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--input",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="PATH",
+        help="prefixes, folders or globs; a folder or glob is taken in sorted order",
+    )
+    add("--output-prefix", required=True, metavar="PREFIX", help="writes PREFIX.bin and PREFIX.idx")
+    add("--force", action="store_true", help="replace existing output")
+    add = parser.add_argument_group("accepted for Megatron's sake").add_argument
+    add("--multimodal", action="store_true", help="no effect: modes are kept if the inputs have them")
+
+
+def run(args: argparse.Namespace) -> None:
+    prefix = merge(args.input, args.output_prefix, force=args.force)
+    data = MMapIndexedDataset(prefix)
+    say(
+        f"{prefix}: {data.index.document_count:,} documents, {len(data):,} sequences, {data.token_count:,} tokens"
+    )

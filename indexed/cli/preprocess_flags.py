@@ -1,0 +1,109 @@
+"""The flags of `indexed preprocess`."""
+
+import argparse
+
+from indexed.cli.tokenizer_flags import add_tokenizer_flags
+from indexed.text.inputs.options import MAX_RECORD_BYTES
+from indexed.text.inputs.sources import FORMATS
+
+
+def _add_input_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("input").add_argument
+    add("--input", nargs="+", action="extend", required=True, metavar="PATH", help="files, folders or globs")
+    add(
+        "--input-format",
+        choices=sorted(set(FORMATS.values())),
+        help="default: from the file's ending, else jsonl",
+    )
+    add(
+        "--json-keys",
+        nargs="+",
+        default=["text"],
+        metavar="KEY",
+        help="the fields to encode, each into its own dataset (default: text)",
+    )
+    add("--encoding", default="utf-8", help="the input's text encoding (default: utf-8)")
+    add(
+        "--on-error",
+        choices=["stop", "skip"],
+        default="stop",
+        help="at a bad record: stop (default), or skip it and list it in the manifest",
+    )
+    add(
+        "--max-record-bytes",
+        type=int,
+        default=MAX_RECORD_BYTES,
+        metavar="N",
+        help="a longer record is a bad one (default: %(default)s)",
+    )
+
+
+def _add_output_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "--output-prefix",
+        metavar="PREFIX",
+        help="writes PREFIX_KEY_document.bin/.idx (default: the input's name, in the current folder)",
+    )
+    add("--append-eod", action="store_true", help="end each document with the end-of-document token")
+    add("--split-sentences", action="store_true", help="store a sequence for each sentence, as BERT needs")
+    add("--keep-newlines", action="store_true", help="keep the white space that follows a sentence")
+    add("--lang", default="english", help="the language of the sentence splitter (default: english)")
+    add(
+        "--dtype",
+        choices=["uint8", "int8", "int16", "uint16", "int32", "int64"],
+        help="default: uint16 for a vocabulary under 65,500, else int32",
+    )
+    add("--force", action="store_true", help="replace existing output, or another job's unfinished work")
+    add("--json", action="store_true", help="print the summary as JSON")
+
+
+def _add_running_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("running").add_argument
+    add("--workers", type=int, metavar="N", help="worker processes (default and limit: the usable CPUs)")
+    add(
+        "--engine",
+        choices=["auto", "reference"],
+        default="auto",
+        help="auto (default) uses a faster tokenizer where it is known to give the same ids",
+    )
+
+
+def _add_yuan_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("Yuan 2.0's recipe, chosen by any of these").add_argument
+    add("--tokenizer-path", metavar="FOLDER", help="the folder of Yuan's tokenizer.model")
+    add("--output-path", metavar="FOLDER", help="gets a dataset for each input file")
+    add("--data-idx", metavar="I|A-B", help="which of the sorted files, from 0, without B (default: all)")
+    add("--sentence-splitter", metavar="STRING", help="cut each document into sentences at this string")
+
+
+def _add_needless_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("accepted for Megatron's sake").add_argument
+    add(
+        "--dataset-impl",
+        choices=["mmap", "infer", "lazy", "cached"],
+        help="only mmap is written; implies --legacy-tokenizer",
+    )
+    add("--jsonl-keys", nargs="+", metavar="KEY", help="GPT-NeoX's spelling of --json-keys")
+    add("--ftfy", action="store_true", help="refused, since it would change the text")
+    for flag in (
+        "partitions",
+        "log-interval",
+        "seq-length",
+        "num-docs",
+        "mean-noise-span-length",
+        "max-documents",
+    ):
+        add(f"--{flag}", type=int, metavar="N", help="no effect")
+    add("--workers-to-check", type=int, nargs="+", metavar="N", help="no effect")
+    add("--find-optimal-num-workers", action="store_true", help="no effect")
+    add("--keep-sequential-samples", action="store_true", help="no effect: output is always in input order")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    _add_input_flags(parser)
+    _add_output_flags(parser)
+    _add_running_flags(parser)
+    add_tokenizer_flags(parser)
+    _add_yuan_flags(parser)
+    _add_needless_flags(parser)

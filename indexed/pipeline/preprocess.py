@@ -1,0 +1,100 @@
+"""The front door of the pipeline."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterable, Sequence
+
+from numpy.typing import DTypeLike
+
+from indexed.errors import IndexedWarning, OptionError, TokenizerError
+from indexed.executors.local import LocalExecutor
+from indexed.format.dtypes import token_dtype, writable_dtype
+from indexed.pipeline.job import Job
+from indexed.pipeline.recipe import TextRecipe
+from indexed.pipeline.run import OnProgress, run_job
+from indexed.pipeline.summary import Summary
+from indexed.storage.atomic import StrPath
+from indexed.text.engines import choose_engine
+from indexed.text.inputs.options import MAX_RECORD_BYTES, ReadOptions
+from indexed.text.inputs.sources import Source, find_sources, split_endings
+from indexed.text.sentences import load_splitter
+from indexed.text.tokenizer import Tokenizer, load_tokenizer
+
+
+def _named_after(sources: list[Source]) -> str:
+    """The one input's name without its endings, or the name of the folder that holds them all."""
+    if len(sources) == 1:
+        return split_endings(sources[0].path)[0]
+    return os.path.basename(os.path.commonpath([source.path for source in sources])) or "corpus"
+
+
+def _check_eod(tokenizer: Tokenizer) -> None:
+    if tokenizer.eod is None:
+        raise TokenizerError(f"{tokenizer.name} has no end-of-document token: name one with --eod-token")
+    if tokenizer.trailing_ids[-1:] == (tokenizer.eod,):
+        warnings.warn(
+            f"{tokenizer.name} already ends each text with id {tokenizer.eod}, so --append-eod doubles it, "
+            "as in Megatron. Leave out --append-eod, or give --tokenizer-hf-no-include-special-tokens.",
+            IndexedWarning,
+            stacklevel=3,
+        )
+
+
+def preprocess(
+    inputs: StrPath | Iterable[StrPath],
+    output_prefix: StrPath | None = None,
+    *,
+    tokenizer: Tokenizer | StrPath | None = None,
+    append_eod: bool = False,
+    json_keys: str | Sequence[str] = "text",
+    input_format: str | None = None,
+    encoding: str = "utf-8",
+    split_sentences: bool = False,
+    keep_newlines: bool = False,
+    lang: str = "english",
+    dtype: DTypeLike | None = None,
+    on_error: str = "stop",
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    workers: int | None = None,
+    engine: str = "auto",
+    force: bool = False,
+    progress: OnProgress | None = None,
+) -> Summary:
+    """Tokenize files, folders or globs into `{output_prefix}_{key}_{document|sentence}.bin/.idx`.
+
+    Each option means what the flag of that name does; `indexed preprocess --help` describes them.
+    `tokenizer` is a name, a path or the result of `load_tokenizer`, and GPT-2 by default.
+    """
+    started = time.perf_counter()
+    keys = (json_keys,) if isinstance(json_keys, str) else tuple(json_keys)
+    reading = ReadOptions(keys=keys, encoding=encoding, max_record_bytes=max_record_bytes)
+    sources = find_sources(inputs, input_format)
+    if len(keys) > 1 and (text := next((source for source in sources if source.format == "text"), None)):
+        raise OptionError(
+            f"{text.path} is plain text, which has one field, but --json-keys names {len(keys)}"
+        )
+    executor = LocalExecutor(workers)
+    splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
+    reference = load_tokenizer(tokenizer)
+    if append_eod:
+        _check_eod(reference)
+    recipe = TextRecipe(
+        tokenizer=reference,
+        dtype=token_dtype(reference.vocab_size) if dtype is None else writable_dtype(dtype),
+        engine=choose_engine(reference, engine),
+        append_eod=append_eod,
+        splitter=splitter,
+    )
+    prefix = _named_after(sources) if output_prefix is None else os.path.expanduser(output_prefix)
+    level = "sentence" if split_sentences else "document"
+    job = Job(
+        sources=sources,
+        reading=reading,
+        recipe=recipe,
+        prefixes=[f"{prefix}_{key.replace(os.sep, '_')}_{level}" for key in keys],
+        work_folder=f"{prefix}.partial",
+        on_error=on_error,
+    )
+    with executor:
+        return run_job(job, executor, force=force, progress=progress, started=started)

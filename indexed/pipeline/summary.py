@@ -1,0 +1,106 @@
+"""What a job tells its caller, while it runs and when it ends."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from indexed.format.manifest import Manifest, read_tables
+from indexed.pipeline.job import Job
+
+_SKIPPED_SHOWN = 3
+
+
+class Progress(NamedTuple):
+    bytes_done: int  # Of the input files, as they are stored.
+    bytes_total: int | None
+    documents: int
+    tokens: int
+
+
+class DatasetSummary(NamedTuple):
+    prefix: str
+    dtype: str
+    documents: int
+    sequences: int
+    tokens: int
+    empty_documents: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    datasets: list[DatasetSummary]
+    files: list[str]
+    inputs: int
+    skipped: int
+    engine: str
+    notes: list[str]
+    bytes_read: int  # By this run: what an earlier one did is not counted.
+    seconds: float
+    already_finished: bool
+
+
+def _spelled(job: Job, ids: tuple[int, ...]) -> str:
+    return " ".join(f"{job.recipe.tokenizer.decode([each])!r} (id {each})" for each in ids)
+
+
+def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:
+    tokenizer = job.recipe.tokenizer
+    notes = ["BOS: not added."]
+    if tokenizer.leading_ids:
+        notes = [f"BOS: the tokenizer put {_spelled(job, tokenizer.leading_ids)} before each text."]
+    if tokenizer.trailing_ids:
+        notes.append(f"The tokenizer put {_spelled(job, tokenizer.trailing_ids)} after each text.")
+    if manifests[0].options.get("append_eod") and tokenizer.eod is not None:
+        notes.append(f"EOD: {_spelled(job, (tokenizer.eod,))} ends each document.")
+    else:
+        notes.append("EOD: not added; --append-eod adds it.")
+    count = sum(manifest.totals.texts_with_special_tokens for manifest in manifests)
+    if not count:
+        notes.append("Special tokens inside the texts: none.")
+    elif tokenizer.specials_are_plain_text:
+        notes.append(f"Special tokens inside the texts: in {count:,}, encoded as plain text.")
+    else:
+        notes.append(
+            f"Special tokens inside the texts: in {count:,}, each encoded as one id. Megatron's older "
+            "GPT-2, BERT and tiktoken types (--legacy-tokenizer) encode them as plain text."
+        )
+    return [*notes, *tokenizer.notes]
+
+
+def _input_notes(job: Job, manifest: Manifest) -> list[str]:
+    notes = []
+    if manifest.totals.dropped_bytes:
+        notes.append(f"Dropped {manifest.totals.dropped_bytes:,} undecodable bytes.")
+    if manifest.totals.skipped:
+        first = list(read_tables(job.prefixes[0]).skipped)[:_SKIPPED_SHOWN]
+        notes += [f"Skipped {manifest.inputs[each.input].path}:{each.line}: {each.cause}" for each in first]
+        if manifest.totals.skipped > len(first):
+            notes.append("The manifest lists every skipped line.")
+    return notes
+
+
+def summarize(
+    job: Job, manifests: list[Manifest], files: list[str], *, bytes_read: int | None, seconds: float
+) -> Summary:
+    first = manifests[0]
+    reason = first.engine.get("reason")
+    return Summary(
+        datasets=[
+            DatasetSummary(
+                prefix,
+                manifest.dtype,
+                manifest.totals.documents,
+                manifest.totals.sequences,
+                manifest.totals.tokens,
+                manifest.totals.empty_documents,
+            )
+            for prefix, manifest in zip(job.prefixes, manifests, strict=True)
+        ],
+        files=files,
+        inputs=len(first.inputs),
+        skipped=first.totals.skipped,
+        engine=first.engine["name"] + (f", since {reason}" if reason else ""),
+        notes=_token_notes(job, manifests) + _input_notes(job, first),
+        bytes_read=bytes_read or 0,
+        seconds=seconds,
+        already_finished=bytes_read is None,
+    )
