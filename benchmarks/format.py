@@ -11,19 +11,18 @@ from typing import Any
 import numpy as np
 from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
 
-from benchmarks.harness import Row, best_seconds, print_table, speedup, time_ratio
+from benchmarks.harness import Row, Setting, best_seconds, speedup, time_ratio
 from indexed.format.builder import MMapIndexedDatasetBuilder
 from indexed.format.merge import merge
 from indexed.format.reader import MMapIndexedDataset
 
 
-def rows(*, scale: float = 1.0, scratch: str = "/dev/shm") -> Iterator[Row]:
-    """`scratch` should be a tmpfs: we sync what we write, and the baselines do not."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        yield _finalize(Path(folder), int(5e6 * scale))
-        yield _random_reads(str(Path(folder, "theirs")), int(2e5 * scale))
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        yield _merge(Path(folder), int(5e4 * scale))
+def rows(setting: Setting) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(dir=setting.scratch) as folder:
+        yield _finalize(Path(folder), 5_000_000)
+        yield _random_reads(str(Path(folder, "theirs")), 200_000)
+    with tempfile.TemporaryDirectory(dir=setting.scratch) as folder:
+        yield _merge(Path(folder), 50_000)
 
 
 def _random_documents(count: int, longest: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +100,3 @@ def _remove(folder: Path, *names: str) -> None:
 def _require(same: bool, what: str) -> None:
     if not same:
         raise RuntimeError(f"the two sides gave different {what}")
-
-
-if __name__ == "__main__":
-    print_table(rows())

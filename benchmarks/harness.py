@@ -1,8 +1,12 @@
 """Timing and reporting. Every figure is a ratio to a baseline measured in the same run."""
 
+import filecmp
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 
@@ -63,3 +67,36 @@ def print_table(rows: Iterable[Row]) -> None:
     for row in rows:
         target = row.target if row.met else f"{row.target}, **missed**"
         print(f"| {row.job} | {row.baseline} | {row.ours} | {row.result} | {target} |", flush=True)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Real text as JSONL, in two sizes, and an empty folder for output."""
+
+    corpus: Path
+    large_corpus: Path
+    scratch: Path
+    rounds: int
+
+
+# A process starts with its parent's peak memory on record, so a small one must do the launching.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def run_python(*arguments: object) -> float:
+    """Run a whole Python process. Returns the peak memory, in MB, of the largest process in it."""
+    command = [sys.executable, "-S", "-c", _LAUNCHER, sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    if result.returncode:
+        raise RuntimeError(result.stderr)
+    return int(result.stdout) * 1024 / 1e6
+
+
+def require_same_files(ours: object, theirs: object) -> None:
+    for ending in (".bin", ".idx"):
+        if not filecmp.cmp(f"{ours}{ending}", f"{theirs}{ending}", shallow=False):
+            raise RuntimeError(f"{ours}{ending} differs from {theirs}{ending}")

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/.package
+	$(BIN)/python examples/demo.py demo
+
+test: .venv/.tests
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: .venv/.tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.tests
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/.package: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# One command, so that the pinned torch is the one that the other packages get.
+.venv/.tests: .venv/.package requirements-test.txt
+	$(BIN)/python -m pip install --quiet --requirement requirements-test.txt --editable ".[all]"
+	touch $@
