@@ -26,6 +26,5 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     prefix = merge(args.input, args.output_prefix, force=args.force)
     data = MMapIndexedDataset(prefix)
-    say(
-        f"{prefix}: {data.index.document_count:,} documents, {len(data):,} sequences, {data.token_count:,} tokens"
-    )
+    documents = data.index.document_count
+    say(f"{prefix}: {documents:,} documents, {len(data):,} sequences, {data.token_count:,} tokens")
