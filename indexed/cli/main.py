@@ -1,6 +1,7 @@
 """The `indexed` command."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -39,6 +40,8 @@ def _run(argv: list[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, notes = logging.getLogger("indexed"), _Notes()
     logger.setLevel(logging.INFO)
     logger.addHandler(notes)

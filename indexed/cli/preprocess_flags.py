@@ -88,6 +88,7 @@ def _add_needless_flags(parser: argparse.ArgumentParser) -> None:
     add("--ftfy", action="store_true", help="refused, since it would change the text")
     for flag in (
         "partitions",
+        "chunk-size",
         "log-interval",
         "seq-length",
         "num-docs",

@@ -1,11 +1,12 @@
 """The manifest of a merged dataset, joined from those of its parts."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
-from indexed.errors import OptionError
+from indexed.errors import IndexedWarning, OptionError
 from indexed.format.index import Index
 from indexed.format.manifest import (
     LineMark,
@@ -33,6 +34,8 @@ def manifests_to_join(parts: Sequence[Index]) -> list[Part] | None:
                 f"({first.tokenizer.get('name')}, {manifest.tokenizer.get('name')}). "
                 "If their ids do mean the same, move one manifest away"
             )
+    if len({manifest.options.get("append_eod") for _, manifest in known}) > 1:
+        warnings.warn("only some of these datasets were made with --append-eod", IndexedWarning, stacklevel=3)
     return known if len(known) == len(parts) else None
 
 

@@ -18,6 +18,7 @@ class Fingerprint(msgspec.Struct):
     tokenizer: str
     options: dict[str, Any]
     inputs: list[Input]
+    engine: str = ""
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Fingerprint":
@@ -61,8 +62,10 @@ class Job:
     def __post_init__(self) -> None:
         if self.on_error not in ("stop", "skip"):
             raise OptionError(f"--on-error must be stop or skip, not {self.on_error!r}")
+        if len(set(self.prefixes)) < len(self.prefixes):
+            raise OptionError(f"two of --json-keys would share one output: {', '.join(self.prefixes)}")
 
     def fingerprint(self) -> Fingerprint:
         options = {**self.recipe.options(), **self.reading.as_json(), "on_error": self.on_error}
-        inputs = [Input(source.path, source.format, source.size, source.version) for source in self.sources]
-        return Fingerprint(self.recipe.tokenizer.identity()["hash"], options, inputs)
+        inputs = [Input(source.label, source.format, source.size, source.version) for source in self.sources]
+        return Fingerprint(self.recipe.tokenizer.identity()["hash"], options, inputs, self.recipe.engine.name)

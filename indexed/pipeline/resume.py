@@ -48,11 +48,13 @@ def reusable_units(space: Workspace, job: Fingerprint, *, force: bool) -> Iterat
     earlier = read_fingerprint(space.journal)
     if earlier is not None and next(read_reports(space.journal), None):
         difference = job.difference(earlier)
+        if difference is None and job.engine == "reference" != earlier.engine:
+            difference = f"the engine was {earlier.engine} and is now the reference"
         if difference is None:
             return _intact(space)
         if space.stopped.exists():
             # The user was told to mend the input or to give a flag, so a change is expected.
-            if set(job.changed_options(earlier)) <= _REMEDIES:
+            if set(job.changed_options(earlier)) <= _REMEDIES and job.engine == earlier.engine:
                 inputs, limit = job.unchanged_inputs(earlier), "max_record_bytes"
                 if job.options[limit] >= earlier.options[limit]:
                     return takewhile(lambda unit: unit.source < inputs and not unit.problems, _intact(space))

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from indexed.errors import OutputExistsError
 
+_RUNS = "run-" + "[0-9a-f]" * 32
+
 
 class Workspace:
     """`ROOT/run-ID/`, where the ID belongs to this run alone.
@@ -61,13 +63,13 @@ class Workspace:
                 raise self._busy() from None
 
     def _take_over(self) -> None:
-        earlier = sorted(self.root.glob("run-*"), key=lambda run: not (run / "journal").exists())
+        earlier = sorted(self.root.glob(_RUNS), key=lambda run: not (run / "journal").exists())
         try:
             earlier[0].rename(self.folder) if earlier else self.folder.mkdir()
         except FileNotFoundError:
             raise self._busy() from None
         # Of two runs that start together, at least one sees the other here.
-        for other in self.root.glob("run-*"):
+        for other in self.root.glob(_RUNS):
             if other != self.folder:
                 with suppress(FileNotFoundError):
                     shutil.rmtree(other.rename(self.folder / f"lost-{other.name}"))

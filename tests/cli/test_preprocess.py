@@ -80,6 +80,7 @@ def test_json_summary_and_dtype(cli, corpus):
         (["--encoding", "rot13"], "not a text encoding"),
         (["--json-keys", "a", "a"], "each key once"),
         (["--dataset-impl", "lazy"], "use mmap"),
+        (["--json-keys", "a/b", "a_b"], "share one output"),
         (["--ftfy"], "--ftfy"),
         (["--output-prefix", "in/corpus.jsonl/o"], "Not a directory"),
         (["--no-such-flag"], "--no-such-flag"),

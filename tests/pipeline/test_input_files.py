@@ -59,7 +59,7 @@ def test_archives_of_several_members_are_whole_and_cut_ones_are_named(
 
 
 def test_plain_text_is_a_document_a_line(tmp_path):
-    assert build(tmp_path, "\ufeffone \r\n\r\n two\u2028halves\n  \nend".encode(), "a.txt") == [
+    assert build(tmp_path, "\ufeffone \r\n\r\n\ufeff two\u2028halves\n  \nend".encode(), "a.txt") == [
         "one ",
         " two\u2028halves",
         "end",
@@ -133,3 +133,25 @@ def test_text_that_the_tokenizer_refuses_has_a_line(tmp_path):
 def test_an_id_never_wraps(tmp_path):
     with pytest.raises(OptionError, match="195 does not fit dtype int8"):
         build(tmp_path, CLEAN, dtype="int8")
+
+
+def test_a_doubtful_format_or_encoding_is_not_guessed(tmp_path):
+    with pytest.raises(InputError, match="looks like JSONL"):
+        build(tmp_path, CLEAN, "a.txt")
+    with pytest.raises(InputError, match="leave out --encoding"):
+        build(tmp_path, VARIANTS["bom"], encoding="cp1252")
+    assert build(tmp_path, CLEAN, "a.txt", input_format="jsonl") == TEXTS
+
+
+def test_a_file_named_by_its_descriptor(tmp_path):
+    (tmp_path / "a").write_bytes(CLEAN)
+    with open(tmp_path / "a") as file:
+        indexed.preprocess(f"/dev/fd/{file.fileno()}", tmp_path / "o", tokenizer="bytes")
+    assert stored_texts(tmp_path / "o_text_document") == TEXTS
+
+
+def test_odd_names(tmp_path):
+    source = tmp_path / os.fsdecode(b"caf\xe9.jsonl")
+    source.write_text(json.dumps({'a"b': "text"}))
+    indexed.preprocess(source, tmp_path / "o", tokenizer="bytes", json_keys='a"b')
+    assert stored_texts(tmp_path / 'o_a"b_document') == ["text"]

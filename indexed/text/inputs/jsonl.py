@@ -2,6 +2,8 @@
 
 import codecs
 import json
+import re
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -35,17 +37,20 @@ def _text_at(record: dict[str, Any], key: str) -> Text:
     return value
 
 
+def _too_unusual(line: bytes) -> None:
+    raise msgspec.DecodeError
+
+
 class JsonLinesParser:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self._fields = [f"field{number}" for number in range(len(options.keys))]
-        record = msgspec.defstruct(
-            "Record",
-            [(name, Text) for name in self._fields],
-            rename=dict(zip(self._fields, options.keys, strict=True)),
-            gc=False,
-        )
-        self._decode = msgspec.json.Decoder(record).decode
+        self._decode: Callable[[bytes], Any] = _too_unusual
+        # msgspec takes no key that JSON would have to escape.
+        if not re.search(r'["\\\x00-\x1f\ud800-\udfff]', "".join(options.keys)):
+            rename = dict(zip(self._fields, options.keys, strict=True))
+            record = msgspec.defstruct("Record", [(name, Text) for name in rename], rename=rename, gc=False)
+            self._decode = msgspec.json.Decoder(record).decode
 
     def __call__(self, lines: list[bytes]) -> Records:
         try:

@@ -19,8 +19,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if not self.keys or len(set(self.keys)) < len(self.keys):
             raise OptionError(f"--json-keys must name each key once, not {list(self.keys)}")
-        if self.max_record_bytes < 1:
-            raise OptionError(f"--max-record-bytes must be positive, not {self.max_record_bytes}")
+        if not 0 < self.max_record_bytes < 2**62:
+            raise OptionError(f"--max-record-bytes must be between 1 and 2^62, not {self.max_record_bytes}")
         try:
             "a".encode(self.encoding)
         except LookupError:

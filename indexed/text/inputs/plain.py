@@ -1,5 +1,7 @@
 """Parses plain text, a document a line."""
 
+import codecs
+
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.records import Records, undecodable
 
@@ -9,6 +11,8 @@ class PlainTextParser:
         self._options = options
 
     def __call__(self, lines: list[bytes]) -> Records:
+        # Files joined with `cat` have a BOM in the middle.
+        lines = [line.removeprefix(codecs.BOM_UTF8) for line in lines]
         try:
             texts = list(map(bytes.decode, lines))
         except UnicodeDecodeError:

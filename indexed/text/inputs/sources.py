@@ -4,8 +4,9 @@ import glob
 import logging
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from indexed.errors import MissingFileError, OptionError
@@ -27,19 +28,28 @@ class Source:
     compression: str | None
     size: int | None
     version: str | None  # Changes when the content does.
+    format_was_given: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, path: str, input_format: str | None = None) -> "Source":
         _, ending_format, compression = split_endings(path)
-        status = os.stat(path)
-        size, version = (status.st_size, str(status.st_mtime_ns))
+        path, status = os.path.abspath(path), os.stat(path)
+        # In a worker, the name of one of this process's descriptors would mean another file.
+        is_file = stat.S_ISREG(status.st_mode) and not path.startswith(("/dev/std", "/dev/fd/", "/proc/"))
         return cls(
-            os.path.abspath(path),
+            path,
             # Megatron reads a file of any name as JSONL.
             input_format or ending_format or "jsonl",
             compression,
-            *((size, version) if stat.S_ISREG(status.st_mode) else (None, None)),
+            status.st_size if is_file else None,
+            str(status.st_mtime_ns) if is_file else None,
+            input_format is not None,
         )
+
+    @property
+    def label(self) -> str:
+        """The path as valid text, which a file's name need not be."""
+        return self.path.encode(errors="backslashreplace").decode()
 
     def has_changed(self) -> bool:
         return self.size is not None and Source.of(self.path, self.format) != self
@@ -65,8 +75,13 @@ def _raise(error: OSError) -> None:
 def files_under(folder: str) -> list[str]:
     """Every file at any depth, sorted, less hidden ones and our own output."""
     found: list[str] = []
+    visited = set()
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
-        folders[:] = [name for name in folders if not _is_own_or_hidden(name)]
+        if (real := os.path.realpath(parent)) in visited:  # A link has led back.
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not _is_own_or_hidden(name))
         found += (os.path.join(parent, name) for name in names if not _is_own_or_hidden(name))
     return sorted(found)
 
@@ -81,6 +96,8 @@ def _folder_inputs(folder: str, input_format: str | None) -> list[str]:
                 unknown[0],
             )
         files = [path for path in files if split_endings(path)[1]]
+        if len(examples := {split_endings(path)[1]: path for path in files}) > 1:
+            log.warning("Reading files of several formats: %s.", " and ".join(examples.values()))
     if not files:
         raise MissingFileError(f"{folder} holds no input files ({', '.join(FORMATS)})")
     return files
@@ -119,4 +136,7 @@ def find_sources(inputs: StrPath | Iterable[StrPath], input_format: str | None =
     paths = [path for name in names for path in _expand(os.path.expanduser(name), input_format)]
     if not paths:
         raise MissingFileError("there are no input files")
+    path, count = Counter(map(os.path.realpath, paths)).most_common(1)[0]
+    if count > 1:
+        log.warning("%s is named %d times, and is read as often.", path, count)
     return [Source.of(path, input_format) for path in paths]

@@ -54,3 +54,13 @@ def test_a_name_with_brackets_is_first_a_file(folder):
 def test_a_missing_input_is_named(folder):
     with pytest.raises(MissingFileError, match=r"\*\.nothing"):
         find_sources(["a.txt", "*.nothing"])
+
+
+def test_a_link_back_to_a_folder_repeats_nothing(folder):
+    (folder / "sub/up").symlink_to(folder)
+    assert names(".") == ["a.txt", "b.jsonl", "c.JSON.gz"]
+
+
+def test_a_file_named_twice_is_pointed_out(folder, caplog):
+    assert names(["a.txt", "*.txt"]) == ["a.txt", "a.txt"]
+    assert "named 2 times" in caplog.text
