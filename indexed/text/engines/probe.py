@@ -10,7 +10,7 @@ from indexed.text.engines.structures import Structure
 from indexed.text.tokenizer.base import Encoded, Tokenizer
 
 # Part of the cache key: raise it whenever the allow-list, the probe or the screen changes.
-REVISION = 3
+REVISION = 4
 
 FRAGMENTS = (
     *("the", "The", "HTTPServer", "unaffable", "x", "I", "snake_case", "0", "12", "1234567", "3.14"),
@@ -48,7 +48,7 @@ _BESIDE_A_TOKEN = (
 class Verdict(TypedDict):
     library: str | None
     reason: str | None  # Why there is no library.
-    disputed_strings: list[str]  # ASCII characters and added tokens that only the reference gets right.
+    disputed_strings: list[str]  # Characters and added tokens that only the reference gets right.
 
 
 def mixed_texts(fragments: tuple[str, ...], count: int, seed: int) -> list[str]:
@@ -77,6 +77,7 @@ def probe(tokenizer: Tokenizer, installed: dict[str, str | None]) -> Verdict:
     disputed += _disputed_tokens(encoder, [token["content"] for token in structure.added])
     if any(len(string) == 1 and (string.isprintable() or string == "\n") for string in disputed):
         return _refusal(f"{library} differs from the reference on common characters")
+    disputed += backend.reference_only
     encoder.screen_strings(disputed)
     texts = _probe_texts(tokenizer, structure)
     try:

@@ -24,11 +24,15 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Backend:
-    """A tokenizer that is exactly `tokenizers.Tokenizer.from_str(json)`, so that an engine can stand in."""
+    """A tokenizer as `tokenizers.Tokenizer.from_str(json)`, so that an engine can stand in.
+
+    The two may differ on single characters, which the engine's screen finds, and on `reference_only`.
+    """
 
     json: str
     add_special_tokens: bool
     specials_are_plain_text: bool
+    reference_only: tuple[str, ...] = ()  # Strings whose ids differ only in some contexts.
 
 
 class Tokenizer(ABC):

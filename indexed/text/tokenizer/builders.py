@@ -114,12 +114,7 @@ def _bert(options: Options, *, lowercase: bool) -> Reference:
         add_special_tokens=bool(options.add_special_tokens),
         special_tokens=(*built_in, *options.special_tokens),
     )
-    if options.legacy:
-        tokenizer.notes += (
-            "The older Megatron's Python WordPiece gives other ids for a few characters, such as private-use "
-            "ones and a word-final capital sigma. These are the ids of the tokenizers library.",
-        )
-    elif options.add_special_tokens is None:
+    if not options.legacy and options.add_special_tokens is None:
         tokenizer.notes += (
             "No [CLS] or [SEP] is added, as in Megatron up to 0.16.1. Later versions put them around "
             "each text: for those ids, pass --tokenizer-hf-include-special-tokens",

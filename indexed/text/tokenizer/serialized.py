@@ -66,16 +66,21 @@ class SerializedTokenizer(Described):
         built.encode_special_tokens = self._backend.specials_are_plain_text
         return built
 
+    def _prepared(self, texts: Sequence[str]) -> list[str]:
+        """The texts as the library gets them."""
+        return list(texts)
+
     def _encode(self, text: str) -> list[int]:
-        return self._built.encode(text, add_special_tokens=self._add_special_tokens).ids
+        return self._built.encode(*self._prepared([text]), add_special_tokens=self._add_special_tokens).ids
 
     def encode_batch(self, texts: Sequence[str]) -> Encoded:
         encode = self._built.encode_batch_fast
         rows: list[list[int]] = []
         for start in range(0, len(texts), BATCH_TEXTS):
-            batch = list(texts[start : start + BATCH_TEXTS])
+            batch = texts[start : start + BATCH_TEXTS]
             try:
-                rows += [row.ids for row in encode(batch, add_special_tokens=self._add_special_tokens)]
+                encoded = encode(self._prepared(batch), add_special_tokens=self._add_special_tokens)
+                rows += [row.ids for row in encoded]
             except Exception:  # One by one, the text at fault gets its own message.
                 rows += map(self.encode, batch)
         return Encoded.from_lists(rows)

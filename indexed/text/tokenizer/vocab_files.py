@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 
 from indexed.errors import TokenizerError
+from indexed.text.tokenizer.old_wordpiece import OldWordPiece
 from indexed.text.tokenizer.reference import digest, read_file
 from indexed.text.tokenizer.serialized import (
     Facts,
@@ -45,6 +46,8 @@ def wordpiece(
     facts = remembered_facts(
         vocab_file, ["bert", digest(content), lowercase, legacy, special_tokens], compute
     )
+    if legacy:
+        return OldWordPiece(vocab_file, facts, lowercase=lowercase, add_special_tokens=add_special_tokens)
     return SerializedTokenizer(vocab_file, facts, add_special_tokens=add_special_tokens)
 
 
