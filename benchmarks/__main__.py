@@ -1,6 +1,7 @@
 """Run benchmarks beside their baselines, and print the table of docs/performance.md."""
 
 import argparse
+import compileall
 import importlib
 import random
 import tempfile
@@ -36,4 +37,6 @@ parser.add_argument("--corpus", type=Path, required=True, help="JSONL with a tex
 parser.add_argument("--large-corpus", type=Path, help="default: ten shuffled passes over --corpus")
 parser.add_argument("--scratch", default="/dev/shm", help="where output goes (default: %(default)s)")
 parser.add_argument("--rounds", type=int, default=3, help="the best of this many runs counts")
+# As pip does on installing. Else every process would compile us again where Python writes no bytecode.
+compileall.compile_dir(Path(__file__).parents[1] / "indexed", quiet=1)
 print_table(all_rows(parser.parse_args()))

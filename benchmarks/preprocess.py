@@ -35,15 +35,23 @@ def rows(setting: Setting) -> Iterator[Row]:
     run_tool(setting.corpus, prefix, "--append-eod")  # Fills the cache, as any first run does.
     small_peak = run_tool(setting.corpus, prefix, "--append-eod")
     their_peaks, our_peaks = [], []
+
+    def remove_output() -> None:
+        for path in setting.scratch.glob("o_*"):
+            path.unlink()
+
     times = best_seconds(
         lambda: their_peaks.append(run_python("-c", _ENCODE_FILES, tokenizer, large, count)),
+        remove_output,
         lambda: our_peaks.append(run_tool(large, prefix, "--append-eod")),
         rounds=setting.rounds,
     )
     manifest = read_manifest(f"{prefix}_text_document")
     if manifest is None or manifest.totals.tokens != json.loads(count.read_text()):
         raise RuntimeError("the two sides counted different numbers of tokens")
-    yield time_ratio(f"GPT-2, {megabytes(large)}, against gigatoken's `encode_files`", *times, at_most=1.15)
+    yield time_ratio(
+        f"GPT-2, {megabytes(large)}, against gigatoken's `encode_files`", *times[::2], at_most=1.15
+    )
     peak = max(our_peaks)
     yield Row(
         "The same: peak memory of a process",

@@ -1,5 +1,6 @@
 """The main loop of a local worker process."""
 
+import gc
 import os
 import pickle
 import socket
@@ -33,6 +34,16 @@ def _portable(error: Exception) -> Exception:
     return WorkerError(f"a worker failed:\n{''.join(traceback.format_exception(error))}")
 
 
+def _start(pickled_task: bytes) -> Callable[[Any], Any]:
+    # What a task loads stays for good, so the collector would only waste time on it.
+    gc.disable()
+    try:
+        return pickle.loads(pickled_task).start()  # noqa: S301
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def serve(descriptor: int) -> None:
     channel = socket.socket(fileno=descriptor)
     channel.setblocking(True)
@@ -47,7 +58,7 @@ def serve(descriptor: int) -> None:
             pickled_task, run = value, None
             continue
         try:
-            run = run or pickle.loads(pickled_task).start()  # noqa: S301
+            run = run or _start(pickled_task)
             result = run(value) if kind == "unit" else paused.pop(number).resume(value)
             if isinstance(result, Paused):
                 paused[number] = result

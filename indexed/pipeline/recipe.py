@@ -17,6 +17,8 @@ from indexed.text.tokenizer import Tokenizer
 # A unit should take well under a second: that is the work which a kill can lose.
 FAST_UNIT_BYTES = 1 << 21
 SLOW_UNIT_BYTES = 1 << 18
+# From here on, copying documents one by one beats numpy's insert.
+_LONG_DOCUMENT_TOKENS = 200
 
 
 class Splitter(Protocol):
@@ -42,6 +44,15 @@ class WrongIds(Exception):
 
 
 Encode = Callable[[Records], tuple[Records, list[Piece]]]
+
+
+def _inserted(ids: np.ndarray, ends: np.ndarray, eod: np.ndarray) -> np.ndarray:
+    """`ids` with `eod` at each of `ends`, the last of which is the end of `ids`."""
+    if len(ids) <= _LONG_DOCUMENT_TOKENS * len(ends):
+        return np.insert(ids, ends, eod)
+    view, stops = ids.data, ends.tolist()
+    documents = map(view.__getitem__, map(slice, [0, *stops], [*stops, len(ids)]))
+    return np.frombuffer(eod.tobytes().join(documents), ids.dtype)
 
 
 class Recipe(ABC):
@@ -132,6 +143,6 @@ class TextRecipe(Recipe):
         if self.append_eod:
             last_sequences = np.cumsum(counts)[counts > 0] - 1
             eod = checked_cast(np.array(self.tokenizer.eod), self.dtype)
-            ids = np.insert(ids, np.cumsum(lengths)[last_sequences], eod)
+            ids = _inserted(ids, np.cumsum(lengths)[last_sequences], eod)
             lengths[last_sequences] += 1
         return Piece(ids, lengths, counts, batch.with_specials)

@@ -7,7 +7,6 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cached_property
-from importlib.metadata import version
 from typing import Any
 
 from indexed.errors import FormatError, MissingDependencyError, MissingFileError, OptionError
@@ -34,7 +33,9 @@ class SentenceSplitter:
 
     def settings(self) -> dict[str, Any]:
         """All that decides the boundaries. NLTK's rules change between its versions."""
-        return {"punkt": self.fingerprint, "keep_newlines": self.keep_newlines, "nltk": version("nltk")}
+        import nltk
+
+        return {"punkt": self.fingerprint, "keep_newlines": self.keep_newlines, "nltk": nltk.__version__}
 
     def split(self, text: str) -> list[str]:
         """The sentences of `text`, in order."""

@@ -1,6 +1,7 @@
 """The accelerator libraries behind one interface. Each gives a text's own ids, with no BOS or EOS."""
 
 import mmap
+import platform
 import re
 import tempfile
 from abc import ABC, abstractmethod
@@ -38,6 +39,10 @@ class Accelerator(ABC):
     def character_judges(self, reference: Encode) -> tuple[Encode, Encode]:
         """This library and the reference, set up to show how each treats a character."""
         return self.encode, reference
+
+    def describe_judges(self) -> Any:
+        """All that the judges depend on, if their verdicts are worth keeping across jobs."""
+        return None
 
 
 class Gigatoken(Accelerator):
@@ -79,7 +84,21 @@ class Gigatoken(Accelerator):
 
         ours, theirs = self._revealing_json
         twin = Tokenizer.from_buffer(theirs)
-        return _load_gigatoken(ours), lambda texts: Encoded.from_lists([twin.encode(t).ids for t in texts])
+
+        def encode(texts: Sequence[str]) -> Encoded:
+            return Encoded.from_lists([row.ids for row in twin.encode_batch_fast(list(texts))])
+
+        return _load_gigatoken(ours), encode
+
+    def describe_judges(self) -> Any:
+        import tokenizers
+
+        return [
+            self.tested_version,
+            tokenizers.__version__,
+            platform.machine(),
+            self._revealing_json[1].decode(),
+        ]
 
     def _forget_words(self) -> None:
         """The library has no call that bounds its word cache, so start it afresh."""

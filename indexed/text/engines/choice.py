@@ -2,13 +2,12 @@
 
 import platform
 from dataclasses import dataclass
-from importlib import metadata
 
 from indexed.errors import OptionError
 from indexed.storage.cache import remembered
 from indexed.text.engines.accelerators import ACCELERATORS
-from indexed.text.engines.encoder import AcceleratedEncoder, Encoder
-from indexed.text.engines.probe import REVISION, probe
+from indexed.text.engines.encoder import REVISION, AcceleratedEncoder, Encoder
+from indexed.text.engines.probe import probe
 from indexed.text.engines.structures import Structure
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.version import __version__
@@ -47,6 +46,8 @@ def choose_engine(tokenizer: Tokenizer, mode: str = "auto") -> EngineChoice:
 
 
 def _installed_version(library: str) -> str | None:
+    from importlib import metadata  # Slow to import, and workers never need it.
+
     try:
         return metadata.version(library)
     except metadata.PackageNotFoundError:

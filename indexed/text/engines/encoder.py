@@ -17,6 +17,9 @@ from indexed.text.tokenizer.base import Encoded, Tokenizer
 
 ROUND_CHARACTERS = 5 << 20
 LONGEST_AUDITED = 1 << 18
+# Part of the cache keys: raise it whenever the allow-list, the probe or the screen changes.
+REVISION = 5
+
 AUDIT_SHARE = 0.02
 AUDIT_HEAD_START_SECONDS = 0.01
 
@@ -57,12 +60,13 @@ class AcceleratedEncoder(Encoder):
         super().__init__(tokenizer)
         self._library = library
         self.reference = partial(rows.bare_reference, tokenizer)
-        self.reference(
-            [""]
-        )  # Load it now, or it would count as the audit's time and the word cache's memory.
+        # Load it now, or it would count as the audit's time and the word cache's memory.
+        self.reference([""])
         self.accelerator = ACCELERATORS[library](structure)
         judges = self.accelerator.character_judges(self.reference)
         self.characters = CharacterScreen(judges, composes=structure.normalizer["type"] == "NFC")
+        if description := self.accelerator.describe_judges():
+            self.characters.learn_basic_plane([description, REVISION])
         self._strings = StringFinder(disputed_strings)
         self._audit_seconds = AUDIT_HEAD_START_SECONDS
         self._random = np.random.default_rng(0)

@@ -9,9 +9,6 @@ from indexed.text.engines.encoder import AcceleratedEncoder, EngineMismatchError
 from indexed.text.engines.structures import Structure
 from indexed.text.tokenizer.base import Encoded, Tokenizer
 
-# Part of the cache key: raise it whenever the allow-list, the probe or the screen changes.
-REVISION = 4
-
 FRAGMENTS = (
     *("the", "The", "HTTPServer", "unaffable", "x", "I", "snake_case", "0", "12", "1234567", "3.14"),
     *("'s", "'S", "'t", "'re", "'VE", "'m", "'ll", "'Ll", "'d", "'", "''", "’s", "'ſ"),

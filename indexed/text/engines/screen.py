@@ -3,14 +3,17 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from indexed.storage.cache import remembered
 from indexed.text.engines.accelerators import Encode
 from indexed.text.engines.rows import differing
 
 # Up to this many, a search for each character beats one walk over the text.
 FEW_CHARACTERS = 16
+_BEYOND_ASCII = np.uint64(0xFF80_FF80_FF80_FF80)
 
 
 class StringFinder:
@@ -43,12 +46,16 @@ class CharacterScreen:
         self._disputed: set[str] = set()
         # By UTF-16 unit. Surrogates stay in doubt, which sends the other planes to the sets above.
         self._in_doubt = np.ones(1 << 16, bool)
+        self._in_doubt[:128] = False
 
     def find(self, texts: Sequence[str]) -> set[int]:
         """The texts that hold a disputed character beyond ASCII."""
         wide = [index for index, text in enumerate(texts) if not text.isascii()]
-        units = np.frombuffer(b"".join([texts[index].encode("utf-16") for index in wide]), np.uint16)
-        units = units[units > 127]
+        encoded = [texts[index].encode("utf-16") for index in wide]
+        encoded.append(bytes(-sum(map(len, encoded)) % 8))
+        # Most of such a text is ASCII too, and four units at a time are dropped faster than one.
+        groups = np.frombuffer(b"".join(encoded), np.uint64)
+        units = groups.compress((groups & _BEYOND_ASCII) != 0).view(np.uint16)
         units = units[self._in_doubt.take(units)]
         # That codec is several times faster than the others, but starts each text with a byte order mark.
         marks = units == 0xFEFF
@@ -60,6 +67,22 @@ class CharacterScreen:
         if len(present) > FEW_CHARACTERS:
             return {index for index in wide if not present.isdisjoint(texts[index])}
         return {index for character in present for index in wide if character in texts[index]}
+
+    def learn_basic_plane(self, description: Any) -> None:
+        """Take the verdicts on the first 65,536 code points from the cache, and spare each worker the trials.
+
+        `description` must cover all that the judges depend on.
+        """
+        codes = np.r_[128:0xD800, 0xE000:0x10000]
+
+        def sweep() -> list[int]:
+            self._learn(set(map(chr, codes.tolist())))
+            return sorted(map(ord, self._disputed))
+
+        disputed = remembered("characters", [description, self._composes, unicodedata.unidata_version], sweep)
+        self._disputed.update(map(chr, disputed))
+        self._in_doubt[codes] = False
+        self._in_doubt[disputed] = True
 
     def disputed(self, characters: Sequence[str]) -> list[str]:
         # After a letter, a digit, punctuation and a tab, and between marks that it might reorder.

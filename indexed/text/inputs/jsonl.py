@@ -75,7 +75,7 @@ class JsonLinesParser:
 
     def _as_megatron_reads(self, line: bytes) -> tuple[Text, ...] | None:
         """Python's parser takes more than msgspec does, such as NaN, and explains itself better."""
-        text = line.decode(errors="surrogateescape")
+        text = line.rstrip(b"\r\n").decode(errors="surrogateescape")
         if text.isspace():
             return None
         try:

@@ -12,7 +12,7 @@ class PlainTextParser:
 
     def __call__(self, lines: list[bytes]) -> Records:
         # Files joined with `cat` have a BOM in the middle.
-        lines = [line.removeprefix(codecs.BOM_UTF8) for line in lines]
+        lines = [line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n") for line in lines]
         try:
             texts = list(map(bytes.decode, lines))
         except UnicodeDecodeError:

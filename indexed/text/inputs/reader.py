@@ -1,6 +1,7 @@
 """Turns a unit into records, in the worker."""
 
 import codecs
+import io
 import re
 from collections.abc import Callable
 
@@ -45,10 +46,9 @@ def _refuse_other_kind_of_file(source: Source, start: bytes) -> None:
 
 
 def _split_lines(data: bytes) -> list[bytes]:
-    if b"\r" in data:
-        return data.splitlines()
-    lines = data.split(b"\n")  # Several times faster than splitlines.
-    return lines if lines[-1] else lines[:-1]
+    """The lines with their ends."""
+    # readlines is several times faster, but knows no carriage returns.
+    return data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data).readlines()
 
 
 class UnitReader:
@@ -67,7 +67,9 @@ class UnitReader:
         lines = _split_lines(data)
         oversized = []
         if len(data) > self._limit:
-            oversized = [number for number, line in enumerate(lines) if len(line) > self._limit]
+            oversized = [
+                number for number, line in enumerate(lines) if len(line.rstrip(b"\r\n")) > self._limit
+            ]
         if then_oversized:
             oversized.append(len(lines))
             lines.append(b"")
