@@ -47,16 +47,16 @@ class MMapIndexedDataset:
         self.dtype = index.token_type
         self.token_count = index.token_count
         self._width = index.token_type.itemsize
-        self._chosen_documents: np.ndarray | None = None
+        self.chosen_documents: np.ndarray | None = None
 
     def __getstate__(self) -> tuple:
-        options = (self.path_prefix, self.mmap, self.dtype.name, self.multimodal, self._chosen_documents)
+        options = (self.path_prefix, self.mmap, self.dtype.name, self.multimodal, self.chosen_documents)
         return self.index.prefix, self._totals(), options
 
     def __setstate__(self, state: tuple) -> None:
         prefix, totals, (path_prefix, mmap, dtype, self.multimodal, documents) = state
         self._attach(Index(idx_path(prefix), mmap=mmap, dtype=dtype), path_prefix)
-        self._chosen_documents = documents
+        self.chosen_documents = documents
         if self._totals() != totals:
             raise FormatError(f"{prefix} was replaced after it was opened: open it again")
 
@@ -177,10 +177,10 @@ class MMapIndexedDataset:
 
     def get_document_indices(self) -> np.ndarray:
         """0, then the number of sequences up to each document's end."""
-        return self.index.document_indices if self._chosen_documents is None else self._chosen_documents
+        return self.index.document_indices if self.chosen_documents is None else self.chosen_documents
 
     def set_document_indices(self, document_indices: np.ndarray) -> None:
-        self._chosen_documents = np.asarray(document_indices)
+        self.chosen_documents = np.asarray(document_indices)
 
     @property
     def document_indices(self) -> np.ndarray:

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from indexed.errors import MissingFileError, OptionError
+from indexed.storage.array_cache import FOLDER_BESIDE_DATA
 from indexed.storage.atomic import StrPath
 
 log = logging.getLogger(__name__)
 
 FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".txt": "text", ".text": "text"}
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
-_OUTPUT_ENDINGS = (".bin", ".idx", ".manifest", ".partial")
+_OUTPUT_ENDINGS = (".bin", ".idx", ".manifest", ".arrays", ".partial")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def split_endings(path: str) -> tuple[str, str | None, str | None]:
 
 
 def _is_own_or_hidden(name: str) -> bool:
-    return name.startswith(".") or name.endswith(_OUTPUT_ENDINGS)
+    return name.startswith(".") or name.endswith(_OUTPUT_ENDINGS) or name == FOLDER_BESIDE_DATA
 
 
 def _raise(error: OSError) -> None:

@@ -1,0 +1,1 @@
+"""Ways to corrupt a sample. The random generator is always an argument."""

@@ -1,0 +1,1 @@
+"""Exact, compiled twins of the random streams that Megatron draws from."""

@@ -1,0 +1,1 @@
+"""Datasets of training samples, and samplers."""
