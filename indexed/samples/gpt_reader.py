@@ -1,0 +1,73 @@
+"""Reading samples through the three indices, wherever those came from."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from indexed.errors import FormatError
+from indexed.format.reader import MMapIndexedDataset
+from indexed.order.gpt import read_only
+
+Indices = Sequence[int] | np.ndarray
+
+
+class Batch(NamedTuple):
+    tokens: np.ndarray  # int64, a row for each sample, padded with zeros.
+    filled: np.ndarray  # How many tokens of each row are not padding.
+    pieces: np.ndarray  # Rows of (row of `tokens`, sequence, offset, length).
+
+
+class WindowReader:
+    """`data` needs only `sequence_lengths` and `get`. Mapped tokens are copied without calling it."""
+
+    def __init__(
+        self, data: Any, indices: Mapping[str, np.ndarray], *, seq_length: int, extra_token: bool
+    ) -> None:
+        from indexed.order.gpt_kernels import find_pieces
+        from indexed.samples.gpt_kernels import copy_pieces
+
+        self._find, self._copy = find_pieces, copy_pieces
+        self._data, self._count = data, len(indices["shuffle_index"])
+        self._width = seq_length + extra_token
+        if indices["sample_index"].shape[1:] != (2,):
+            raise FormatError(
+                f"a sample index has two columns, not the shape {indices['sample_index'].shape}"
+            )
+        tables = [indices[f"{name}_index"] for name in ("shuffle", "sample", "document")]
+        self._layout = (*map(read_only, [*tables, data.sequence_lengths]), self._width, int(extra_token))
+        self._mapped = None
+        if isinstance(data, MMapIndexedDataset) and data.tokens is not None:
+            self._mapped = read_only(data.sequence_pointers), read_only(data.tokens)
+
+    def pieces(self, indices: Indices) -> np.ndarray:
+        """`Batch.pieces`, without reading a token."""
+        try:
+            items = np.fromiter(map(operator.index, indices), np.int64, len(indices))
+        except OverflowError:
+            raise IndexError(f"there is no sample {max(indices, key=abs)} among {self._count}") from None
+        pieces, failed = self._find(items, *self._layout)
+        if failed < 0:
+            return pieces
+        if not -self._count <= items[failed] < self._count:
+            raise IndexError(f"there is no sample {items[failed]} among {self._count}")
+        raise self._damaged(f"the indices of sample {items[failed]} do not fit it: delete the cached indices")
+
+    def batch(self, indices: Indices) -> Batch:
+        pieces = self.pieces(indices)
+        tokens, filled = np.empty((len(indices), self._width), np.int64), np.zeros(len(indices), np.int64)
+        if self._mapped is None:
+            for row, sequence, offset, length in pieces.tolist():
+                start = filled.item(row)
+                tokens[row, start : start + length] = self._data.get(sequence, offset, length)
+                filled[row] = start + length
+        elif not self._copy(tokens, filled, pieces, *self._mapped):
+            raise self._damaged("its index is damaged, and points outside its tokens")
+        for row, count in enumerate(filled.tolist()):
+            if count < self._width:
+                tokens[row, count:] = 0
+        return Batch(tokens, filled, pieces)
+
+    def _damaged(self, cause: str) -> FormatError:
+        return FormatError(f"cannot read {getattr(self._data, 'path_prefix', 'the dataset')}: {cause}")
