@@ -1,0 +1,51 @@
+"""Which samples a rank gets once all ranks together have consumed a given number."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Odd, so that no two seeds share a first epoch, and large, so that seed 1 is not seed 0 an epoch later.
+_SEED_STRIDE = 0x9E3779B9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batching:
+    """`length` samples dealt to ranks. In one step, every rank takes one micro-batch.
+
+    The cyclic order needs at least one full step, and a `consumed` that is a whole number of steps.
+    """
+
+    length: int
+    micro_batch_size: int
+    world_size: int
+
+    @property
+    def step_size(self) -> int:
+        return self.micro_batch_size * self.world_size
+
+    @property
+    def epoch_size(self) -> int:
+        """The samples in one cyclic epoch, which leaves out a last partial step."""
+        return self.length - self.length % self.step_size
+
+    def sequential_batch(self, consumed: int, *, rank: int) -> range:
+        """The next micro-batch of `rank`. Short or empty where the data ends."""
+        first = consumed + rank * self.micro_batch_size
+        return range(first, min(first + self.micro_batch_size, self.length))
+
+    def cyclic_batches(self, consumed: int, *, rank: int, data_sharding: bool, seed: int = 0) -> np.ndarray:
+        """The micro-batches of `rank` from here to the epoch's end, one a row. Seed 0 is Megatron's."""
+        from indexed.rng.torch_permutation import randperm
+
+        epoch, done = divmod(consumed, self.epoch_size)
+        epoch_seed = epoch + seed * _SEED_STRIDE
+        if data_sharding:
+            share = self.epoch_size // self.world_size
+            mine = np.add(
+                randperm(share, epoch_seed)[done // self.world_size :], rank * share, dtype=np.int64
+            )
+        else:
+            shuffled = randperm(self.length - self.length % self.micro_batch_size, epoch_seed)
+            # Megatron reads on past the last full step, which can give the first ranks one batch more.
+            mine = shuffled[done + rank : self.epoch_size : self.world_size].astype(np.int64)
+        return mine.reshape(-1, self.micro_batch_size)

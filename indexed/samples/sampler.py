@@ -1,0 +1,132 @@
+"""The batch sampler: one rank's share of the order, and the state to resume it from."""
+
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any
+
+from indexed.errors import OptionError
+from indexed.order.sampling import Batching
+from indexed.samples.base import whole_number
+
+_STATE_VERSION = 1
+
+
+class PretrainingSampler:
+    """A `batch_sampler` for DataLoader, in Megatron's order. Every rank gets equally many full batches.
+
+    `consumed` counts the samples that all ranks together have trained on. Each sequential pass starts
+    there. With `cyclic`, a pass runs to the end of a shuffled epoch and the next pass carries on;
+    `data_sharding` keeps each rank within its own part of the data, and `seed` 0 is Megatron's shuffle.
+
+    >>> list(PretrainingSampler(13, micro_batch_size=2, rank=1, world_size=2, consumed=4))
+    [[6, 7], [10, 11]]
+    """
+
+    def __init__(
+        self,
+        dataset_or_length: Sized | int,
+        *,
+        micro_batch_size: int,
+        rank: int = 0,
+        world_size: int = 1,
+        consumed: int = 0,
+        cyclic: bool = False,
+        data_sharding: bool = True,
+        seed: int = 0,
+    ) -> None:
+        length = len(dataset_or_length) if isinstance(dataset_or_length, Sized) else dataset_or_length
+        if isinstance(dataset_or_length, str):
+            raise OptionError(f"pass a sample dataset or its length, not the path {dataset_or_length!r}")
+        self._batching = batching = Batching(
+            length=whole_number("the dataset's length", length, at_least=0),
+            micro_batch_size=whole_number("micro_batch_size", micro_batch_size, at_least=1),
+            world_size=whole_number("world_size", world_size, at_least=1),
+        )
+        self._rank = whole_number("rank", rank, at_least=0, below=batching.world_size)
+        self._seed = whole_number("seed", seed, at_least=0, below=2**32)
+        self._cyclic, self._data_sharding = bool(cyclic), bool(data_sharding)
+        self._fingerprint = getattr(dataset_or_length, "fingerprint", None)
+        if seed and not cyclic:
+            raise OptionError(f"seed={seed} has no effect without cyclic=True: seed the dataset instead")
+        if batching.length < batching.step_size:
+            raise OptionError(
+                f"{length} samples are too few for one micro-batch of {micro_batch_size} on each of "
+                f"{world_size} ranks: raise the dataset's num_samples or lower micro_batch_size"
+            )
+        self._start = self._handed_out = self._checked(consumed)
+
+    def __len__(self) -> int:
+        """The number of batches in this pass."""
+        batching = self._batching
+        if self._cyclic:
+            return (batching.epoch_size - self._start % batching.epoch_size) // batching.step_size
+        return (batching.length - self._start) // batching.step_size
+
+    def __iter__(self) -> Iterator[list[int]]:
+        batching = self._batching
+        if self._cyclic:
+            self._start = self._handed_out
+            rows = batching.cyclic_batches(
+                self._start, rank=self._rank, data_sharding=self._data_sharding, seed=self._seed
+            )
+        positions = range(self._start, self._start + len(self) * batching.step_size, batching.step_size)
+        for step, position in enumerate(positions):
+            self._handed_out = position + batching.step_size
+            if self._cyclic:
+                yield rows[step].tolist()
+            else:
+                yield list(batching.sequential_batch(position, rank=self._rank))
+        if self._cyclic:
+            self._start = self._handed_out
+
+    def state_dict(self, *, consumed: int | None = None) -> dict[str, Any]:
+        """Plain JSON values, the same on every rank.
+
+        Pass `consumed`, the samples trained on so far, whenever anything fetches ahead, as a DataLoader
+        with workers does. The default counts every batch handed out, whether or not it was trained on.
+        """
+        position = self._handed_out if consumed is None else self._checked(consumed)
+        return {"version": _STATE_VERSION, **self._order(), "consumed": position}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Start the next pass where `state` was saved. A state from another order is refused."""
+        if not isinstance(state, Mapping) or state.get("version") != _STATE_VERSION:
+            raise OptionError(
+                f"expected a sampler's state_dict() of version {_STATE_VERSION}, not {state!r:.200}"
+            )
+        for field, ours in self._order().items():
+            theirs = state.get(field)
+            # A sampler that was given a bare length has no fingerprint to compare.
+            if theirs != ours and not (field == "fingerprint" and None in (theirs, ours)):
+                raise OptionError(
+                    f"the state is from another order: its {field} is {theirs!r}, and this sampler's is "
+                    f"{ours!r}. Restore the earlier data and options, or pass consumed= to the sampler "
+                    "and accept that samples may repeat or be skipped"
+                )
+        self._start = self._handed_out = self._checked(state.get("consumed"))
+
+    def _order(self) -> dict[str, Any]:
+        """All that decides the global order."""
+        batching = self._batching
+        order = {"cyclic": self._cyclic, "length": batching.length, "fingerprint": self._fingerprint}
+        if self._cyclic:
+            order |= {
+                "micro_batch_size": batching.micro_batch_size,
+                "world_size": batching.world_size,
+                "data_sharding": self._data_sharding,
+                "seed": self._seed,
+            }
+        return order
+
+    def _checked(self, consumed: Any) -> int:
+        count, batching = whole_number("consumed", consumed, at_least=0), self._batching
+        if self._cyclic and count % batching.step_size:
+            raise OptionError(
+                f"consumed={count} must be a multiple of micro_batch_size x world_size "
+                f"({batching.step_size}) for the cyclic order: count the samples of all ranks"
+            )
+        if not self._cyclic and count > batching.length:
+            raise OptionError(
+                f"consumed={count} is past the dataset's {batching.length} samples: "
+                "raise its num_samples, or use cyclic=True"
+            )
+        return count
