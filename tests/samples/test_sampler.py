@@ -6,6 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from indexed.errors import OptionError
+from indexed.samples.blended import BlendedDataset
 from indexed.samples.sampler import PretrainingSampler
 from tests.resuming import check_resumes_at_every_step, passes
 
@@ -121,6 +122,20 @@ def test_state_from_another_order_is_refused(field, value):
     with pytest.raises(OptionError, match=f"its {field} is"):
         sampler.load_state_dict(build(consumed=8).state_dict())
     assert sampler.state_dict()["consumed"] == 0
+
+
+def test_resuming_with_other_blend_weights_is_refused(tmp_path):
+    def build(weights):
+        parts = [Numbers(40, "a"), Numbers(40, "b")]
+        blend = BlendedDataset(parts, weights, num_samples=24, cache_dir=tmp_path)
+        return PretrainingSampler(blend, micro_batch_size=2)
+
+    state = build([1, 1]).state_dict(consumed=8)
+    same = build([1, 1])
+    same.load_state_dict(state)
+    assert next(iter(same)) == [8, 9]
+    with pytest.raises(OptionError, match="its fingerprint is"):
+        build([2, 1]).load_state_dict(state)
 
 
 def test_damaged_state_is_refused():
