@@ -1,0 +1,93 @@
+"""Blends: how much each dataset is asked for, and whose turn each sample is."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from indexed.errors import OptionError
+
+# Megatron asks each dataset for this much more than its share.
+SURPLUS = 0.005
+
+Numbers = Sequence[float] | np.ndarray
+
+
+class BlendSizes(NamedTuple):
+    requests: list[int]  # The `num_samples` of each dataset.
+    size: int
+    # Megatron normalises these once more before it interleaves, which can change their last bit.
+    weights: list[float]
+
+
+class BlendIndices(NamedTuple):
+    dataset_index: np.ndarray
+    dataset_sample_index: np.ndarray
+    demand: np.ndarray  # How many samples each dataset gives.
+
+
+def check_weights(weights: Sequence[Any] | np.ndarray, labels: Sequence[str]) -> None:
+    if len(weights) != len(labels):
+        raise OptionError(f"there are {len(weights)} weights for {len(labels)} datasets: give one for each")
+    for weight, label in zip(weights, labels, strict=True):
+        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 < float(weight) < math.inf:
+            raise OptionError(
+                f"{label} has weight {weight!r}: give it a finite number above 0, or leave it out"
+            )
+    if sum(map(float, weights)) == math.inf:
+        raise OptionError("the sum of the weights overflows: scale them down")
+
+
+def normalized(weights: Numbers) -> list[float]:
+    """Divided by numpy's pairwise sum, which for 8 or more weights is not the running sum."""
+    array = np.array(weights, np.float64)
+    return (array / array.sum()).tolist()
+
+
+def blend_sizes(
+    weights: Numbers, num_samples: int, *, legacy: bool = False, surplus: float = SURPLUS
+) -> BlendSizes:
+    """The sizing of megatron-core, or with `legacy` of megatron/data. Either rounds `num_samples` up."""
+    if legacy:
+        array = np.array(weights, np.float64)
+        fractions = (array / array.cumsum()[-1]).tolist()
+        requests = [math.ceil(num_samples * fraction * (1 + surplus)) for fraction in fractions]
+        return BlendSizes(requests, sum(requests), fractions)
+    fractions = normalized(weights)
+    shares = [math.ceil(num_samples * fraction) for fraction in fractions]
+    return BlendSizes([math.ceil(share * (1 + surplus)) for share in shares], sum(shares), fractions)
+
+
+def weighted_indices(weights: Numbers, size: int) -> BlendIndices:
+    """Each sample goes to the dataset furthest behind its weight. `weights` are used as they are."""
+    array = np.array(weights, np.float64)
+    if not len(array) or not ((array >= 0) & (array < 2**53)).all():
+        raise OptionError(f"a blend needs weights that are fractions of 1, not {array}")
+    return _interleave(array, np.full(len(array), np.inf), size)
+
+
+def exhaustive_indices(sizes: Sequence[int] | np.ndarray, size: int | None = None) -> BlendIndices:
+    """Every sample of datasets of these `sizes` once, or the first `size` of that order.
+
+    megatron-core makes the shorter order by weights, which differs only where it overdraws a dataset.
+    """
+    limits = np.array(sizes, np.float64)
+    total = int(limits.sum())
+    if not len(limits) or limits.min() < 0:
+        raise OptionError(f"a blend needs sizes of at least 0, not {np.asarray(sizes)}")
+    return _interleave(limits / max(total, 1), limits, total if size is None else min(size, total))
+
+
+def _interleave(weights: np.ndarray, limits: np.ndarray, size: int) -> BlendIndices:
+    from indexed.order.blend_kernels import interleave
+
+    ids = np.empty(size, np.int16 if len(weights) <= 2**15 else np.int32)
+    samples = np.empty(size, np.int64)
+    demand = np.zeros(len(weights), np.int64)
+    # Refiltering costs sets / block a step, and scanning the shortlist about one block.
+    block = size if len(weights) <= 24 else 2 * math.isqrt(len(weights))
+    # Adding 0.0 turns -0.0 into 0.0, which the kernel would tell apart.
+    interleave(weights + 0.0, limits, block, ids, samples, demand)
+    return BlendIndices(ids, samples, demand)

@@ -1,0 +1,134 @@
+"""Several sample datasets, interleaved in Megatron's order."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from indexed.errors import OptionError
+from indexed.order.blend import Numbers, check_weights, exhaustive_indices, normalized, weighted_indices
+from indexed.samples.base import Item, SampleDataset, whole_number
+from indexed.samples.data import array_digest
+from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
+from indexed.storage.atomic import StrPath
+from indexed.storage.cache import content_key
+
+
+def _build(shares: np.ndarray, size: int) -> Arrays:
+    indices = weighted_indices(shares, size) if shares.dtype.kind == "f" else exhaustive_indices(shares, size)
+    return indices._asdict()
+
+
+def _cached(first: Any, shares: np.ndarray, size: int, cache_dir: StrPath | None, mmap: bool) -> CachedArrays:
+    """`shares` are normalised weights, or whole sizes for an exhaustive blend."""
+    folders = cache_folders(cache_dir, getattr(getattr(first, "data", None), "path_prefix", None))
+    build = partial(_build, shares, size)
+    return CachedArrays("blend", [array_digest(shares), size], build, folders, mmap=mmap)
+
+
+def blend_demand(
+    datasets: Sequence[Any], weights: Numbers, size: int, *, cache_dir: StrPath | None, mmap: bool
+) -> list[int]:
+    """How many samples a blend will draw from each dataset. The blend then finds its index cached."""
+    return _cached(datasets[0], np.array(normalized(weights)), size, cache_dir, mmap)["demand"].tolist()
+
+
+@cache
+def _batches_faithfully(kind: type) -> bool:
+    """Whether `__getitems__` was written with this class's `__getitem__` in view."""
+    for base in kind.__mro__:
+        if "__getitems__" in vars(base):
+            return vars(base)["__getitems__"] is not None
+        if "__getitem__" in vars(base):
+            break
+    return False
+
+
+class BlendedDataset(SampleDataset):
+    """The items of `datasets`, which must be dicts, each with its `dataset_id` added.
+
+    With `weights` there are exactly `num_samples` items. Without, every sample appears once, and
+    `num_samples` can only cut that short. The index goes to `cache_dir`, else beside the first
+    dataset's files, else to the user's cache folder; `mmap=False` reads it into memory.
+    """
+
+    def __init__(
+        self,
+        datasets: Sequence[Any],
+        weights: Numbers | None = None,
+        *,
+        num_samples: int | None = None,
+        cache_dir: StrPath | None = None,
+        mmap: bool = True,
+    ) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets:
+            raise OptionError("a blend needs at least one dataset")
+        if num_samples is not None:
+            num_samples = whole_number("num_samples", num_samples, at_least=0, below=2**53)
+        shares: np.ndarray
+        if weights is None:
+            shares = np.array([len(dataset) for dataset in self.datasets], np.int64)
+            total = int(shares.sum())
+            self._size = total if num_samples is None else min(num_samples, total)
+        elif num_samples is None:
+            raise OptionError("a blend by weights has no length of its own: give num_samples, or no weights")
+        else:
+            check_weights(weights, [f"dataset {number}" for number in range(len(self.datasets))])
+            shares, self._size = np.array(normalized(weights)), num_samples
+        self._indices = _cached(self.datasets[0], shares, self._size, cache_dir, mmap)
+        for number, (dataset, needed) in enumerate(zip(self.datasets, self.demand.tolist(), strict=True)):
+            if len(dataset) < needed:
+                raise OptionError(
+                    f"the blend draws {needed:,} samples from dataset {number}, which has "
+                    f"{len(dataset):,}: build it with num_samples={needed}, or lower its weight"
+                )
+        orders = [getattr(dataset, "fingerprint", None) or len(dataset) for dataset in self.datasets]
+        self.fingerprint = f"blend-{content_key([self._indices.key, orders])}"
+
+    @property
+    def dataset_index(self) -> np.ndarray:
+        return self._indices["dataset_index"]
+
+    @property
+    def dataset_sample_index(self) -> np.ndarray:
+        return self._indices["dataset_sample_index"]
+
+    @property
+    def demand(self) -> np.ndarray:
+        """How many samples each dataset gives."""
+        return self._indices["demand"]
+
+    def __len__(self) -> int:
+        return self._size
+
+    def locate(self, index: int) -> tuple[int, int]:
+        """The number of the dataset that gives item `index`, and the sample's number there."""
+        at = self._position(index)
+        return self.dataset_index.item(at), self.dataset_sample_index.item(at)
+
+    def __getitem__(self, index: int) -> Item:
+        number, sample = self.locate(index)
+        return {"dataset_id": self.dataset_index[index], **self.datasets[number][sample]}
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        if type(self).__getitem__ is not BlendedDataset.__getitem__:
+            return super().__getitems__(indices)
+        positions = [self._position(index) for index in indices]
+        ids, samples = self.dataset_index[positions], self.dataset_sample_index[positions].tolist()
+        slots_of = defaultdict(list)
+        for slot, number in enumerate(ids.tolist()):
+            slots_of[number].append(slot)
+        batch: list[Item] = [{"dataset_id": dataset_id} for dataset_id in ids]
+        for number, slots in slots_of.items():
+            dataset, wanted = self.datasets[number], [samples[slot] for slot in slots]
+            kind: type = type(dataset)
+            if len(wanted) > 1 and _batches_faithfully(kind):
+                items = dataset.__getitems__(wanted)
+            else:
+                items = [dataset[sample] for sample in wanted]
+            for slot, item in zip(slots, items, strict=True):
+                batch[slot].update(item)
+        return batch

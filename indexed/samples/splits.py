@@ -1,0 +1,189 @@
+"""Train, valid and test datasets from one description of the data."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from indexed.errors import IndexedError, OptionError
+from indexed.format.paths import dataset_prefix
+from indexed.order.blend import check_weights
+from indexed.order.split import SPLIT_NAMES
+from indexed.order.split_plan import SplitPlan, plan_own_split, plan_shared_splits
+from indexed.samples.base import SampleDataset, whole_number
+from indexed.samples.blended import BlendedDataset, blend_demand
+from indexed.samples.data import Data, DataLike, open_data
+from indexed.storage.atomic import StrPath
+
+Blend = DataLike | Sequence[DataLike] | Mapping[Any, float]
+Splits = tuple[SampleDataset | None, SampleDataset | None, SampleDataset | None]
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The opened datasets of a blend, and what messages call them."""
+
+    data: list[Data]
+    labels: list[str]
+    weights: list[float] | None
+
+
+def build_splits(
+    dataset_class: type[SampleDataset],
+    data: Blend | Mapping[str, Blend | None],
+    *,
+    split: str | None = None,
+    num_samples: Sequence[int | None] | None = None,
+    cache_dir: StrPath | None = None,
+    mmap: bool = True,
+    **options: Any,
+) -> Splits:
+    """The train, valid and test datasets, with megatron-core's samples in its order.
+
+    `data` is a dataset, a list of them to read once each, or a dict of their weights; `split`, such
+    as "98,1,1", cuts each of them. Or it is a dict of such blends under "train", "valid" and "test".
+    `num_samples` has an entry for each split: None is one epoch, and 0 leaves the split out, as None.
+    `options` go to `dataset_class`.
+    """
+    if "documents" in options:
+        raise OptionError("build_splits chooses the documents itself: use split, not documents")
+    train, valid, test = (
+        planned and _build(dataset_class, *planned, cache_dir, mmap, options)
+        for planned in plan_splits(dataset_class, data, split=split, num_samples=num_samples, mmap=mmap)
+    )
+    return train, valid, test
+
+
+def plan_splits(
+    dataset_class: type[SampleDataset],
+    data: Blend | Mapping[str, Blend | None],
+    *,
+    split: str | None,
+    num_samples: Sequence[int | None] | None,
+    mmap: bool = True,
+) -> list[tuple[SplitPlan, Sources] | None]:
+    """Open the data and check all three splits, without building an index."""
+    wanted = _wanted_samples(num_samples)
+    opened: dict[Any, Data] = {}
+    planned: list[tuple[SplitPlan, Sources] | None] = [None, None, None]
+
+    def counts(sources: Sources) -> list[int]:
+        return [dataset_class.splittable_count(one) for one in sources.data]
+
+    if isinstance(data, Mapping) and _is_per_split(data):
+        if split is not None:
+            raise OptionError(
+                f"each split has data of its own, so there is nothing for split={split!r} to cut"
+            )
+        for at, name in enumerate(SPLIT_NAMES):
+            if data.get(name) is not None and wanted[at] != 0:
+                with _naming(f"the {name} split"):
+                    sources = _open_blend(data[name], opened, mmap)
+                planned[at] = plan_own_split(name, counts(sources), sources.weights, wanted[at]), sources
+    elif split is None:
+        raise OptionError("give split, such as '98,1,1', or data under the keys 'train', 'valid' and 'test'")
+    else:
+        with _naming("the blend that all splits share"):
+            sources = _open_blend(data, opened, mmap)
+        for at, plan in enumerate(plan_shared_splits(counts(sources), sources.weights, split, wanted)):
+            if plan and wanted[at] != 0:
+                planned[at] = plan, sources
+
+    for name, asked, entry in zip(SPLIT_NAMES, wanted, planned, strict=True):
+        if entry:
+            entry[0].check_not_empty(entry[1].labels)
+        elif asked:
+            cause = f"data has no {name!r} entry" if split is None else f"split={split!r} gives it no share"
+            raise OptionError(
+                f"{asked:,} {name} samples were requested, but the {name} split is empty, as {cause}: "
+                f"give it one, or ask for 0 {name} samples"
+            )
+    return planned
+
+
+def _wanted_samples(num_samples: Any) -> list[int | None]:
+    if num_samples is None:
+        return [None, None, None]
+    if isinstance(num_samples, str | Mapping) or not hasattr(num_samples, "__len__") or len(num_samples) != 3:
+        raise OptionError(f"num_samples must have three entries, (train, valid, test), not {num_samples!r}")
+    return [
+        None if count is None else whole_number(f"num_samples for {name}", count, at_least=0, below=2**53)
+        for name, count in zip(SPLIT_NAMES, num_samples, strict=True)
+    ]
+
+
+def _is_per_split(data: Mapping[Any, Any]) -> bool:
+    """A dataset may be called "train", so it is the values that tell."""
+    if not any(name in data and not isinstance(data[name], Real) for name in SPLIT_NAMES):
+        return False
+    if unknown := [key for key in data if key not in SPLIT_NAMES]:
+        raise OptionError(f"there is no split called {unknown[0]!r}: use 'train', 'valid' and 'test'")
+    return True
+
+
+def _open_blend(blend: Any, opened: dict[Any, Data], mmap: bool) -> Sources:
+    entries = list(blend) if isinstance(blend, Mapping | list | tuple) else [blend]
+    if not entries:
+        raise OptionError("no datasets were given")
+    labels = [str(getattr(entry, "path_prefix", entry)) for entry in entries]
+    weights = list(blend.values()) if isinstance(blend, Mapping) else None
+    if weights is not None:
+        check_weights(weights, labels)
+    keys = [_identity(entry) for entry in entries]
+    for key, entry in zip(keys, entries, strict=True):
+        if key not in opened:
+            opened[key] = open_data(entry, mmap=mmap)
+    return Sources([opened[key] for key in keys], labels, weights)
+
+
+def _identity(entry: Any) -> Any:
+    if isinstance(entry, Data):
+        return entry
+    if isinstance(entry, str | os.PathLike):
+        return os.path.join(os.getcwd(), dataset_prefix(entry))
+    if isinstance(entry, list | tuple) and all(isinstance(shard, str | os.PathLike) for shard in entry):
+        return tuple(map(_identity, entry))
+    raise OptionError(f"{entry!r} is not a dataset or a path. Weights go in a dict: {{prefix: weight}}")
+
+
+@contextmanager
+def _naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except IndexedError as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+
+
+def _build(
+    dataset_class: Any,
+    plan: SplitPlan,
+    sources: Sources,
+    cache_dir: StrPath | None,
+    mmap: bool,
+    options: dict[str, Any],
+) -> SampleDataset:
+    def child(number: int, num_samples: int | None) -> SampleDataset:
+        documents = plan.parts[number].documents
+        with _naming(f"the {plan.name} split of {sources.labels[number]}"):
+            return dataset_class(
+                sources.data[number],
+                documents=documents,
+                num_samples=num_samples,
+                cache_dir=cache_dir,
+                **options,
+            )
+
+    children = [child(number, part.num_samples) for number, part in enumerate(plan.parts)]
+    if not plan.blended:
+        return children[0]
+    if plan.weights is not None and plan.size is not None:
+        demand = blend_demand(children, plan.weights, plan.size, cache_dir=cache_dir, mmap=mmap)
+        # Another request can change a dataset's whole order, so only one that falls short gets it.
+        for number, needed in enumerate(demand):
+            if len(children[number]) < needed:
+                children[number] = child(number, needed)
+    with _naming(f"the {plan.name} split"):
+        return BlendedDataset(children, plan.weights, num_samples=plan.size, cache_dir=cache_dir, mmap=mmap)
