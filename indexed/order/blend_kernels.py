@@ -30,7 +30,7 @@ def interleave(
     for number in range(sets):
         taken[number] = 0.0 if limits[number] else np.inf
     listed, ranks = np.empty(sets, np.uint64), np.empty(sets, np.int64)
-    listed_weights, listed_taken = np.empty(sets), np.empty(sets)
+    listed_weights, listed_taken = np.zeros(sets + 1), np.empty(sets + 1)
     step, floor, margin = 0, -np.inf, 0.5
     while step < size:
         stop = min(step + block, size)
@@ -40,15 +40,20 @@ def interleave(
                 listed[length] = number
                 listed_weights[length], listed_taken[length] = weights[number], taken[number]
                 length += 1
+        listed_taken[length] = np.inf  # An odd one out is paired with a sure loser.
         lowest = np.inf
         while step < stop:
             time = float(max(step, 1))
             lag, winner = -np.inf, 0
             if length <= _SHORT_LIST:
-                for at in range(length):
-                    candidate = listed_weights[at] * time - listed_taken[at]
-                    winner = at if candidate > lag else winner
-                    lag = candidate if candidate > lag else lag
+                # In pairs, which halves the chain of comparisons that wait for each other.
+                for pair in range((length + 1) >> 1):
+                    at = 2 * pair
+                    first = listed_weights[at] * time - listed_taken[at]
+                    second = listed_weights[at + 1] * time - listed_taken[at + 1]
+                    ahead = second if second > first else first
+                    winner = at + (second > first) if ahead > lag else winner
+                    lag = ahead if ahead > lag else lag
             else:
                 # As integers in the same order, because only their maximum is vectorised exactly.
                 top = -_MAGNITUDE
@@ -64,12 +69,15 @@ def interleave(
             if lag < floor:
                 break
             lowest = lag if lag < lowest else lowest
-            chosen = listed[winner]
-            ids[step], samples[step] = chosen, demand[chosen]
+            slot, position = np.uint64(winner), np.uint64(step)  # Unsigned indices need no wrapping.
+            chosen = listed[slot]
+            ids[position], samples[position] = chosen, demand[chosen]
             demand[chosen] += 1
-            count = listed_taken[winner] + 1.0
-            taken[chosen] = listed_taken[winner] = count if count < limits[chosen] else np.inf
+            listed_taken[slot] += 1.0
             step += 1
+            taken[chosen] = listed_taken[slot]
+            if taken[chosen] >= limits[chosen]:
+                taken[chosen] = listed_taken[slot] = np.inf
         if step < stop:
             margin *= 2.0
             floor -= margin
