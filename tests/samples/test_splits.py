@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 from megatron.core.datasets import gpt_dataset as core
 from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
+from torch.utils.data import DataLoader
 
 from indexed.errors import OptionError
 from indexed.order.split import SPLIT_NAMES
+from indexed.samples.bert import BERTDataset
 from indexed.samples.gpt import GPTDataset
-from indexed.samples.splits import build_splits
+from indexed.samples.splits import build_splits, plan_splits
 from tests.datasets import write_dataset
 
 
@@ -165,3 +167,22 @@ def test_more_datasets_than_file_descriptors(tmp_path, sets, mmap):
         assert [item["tokens"][0] for item in train] == list(range(sets))
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_loader_collates_a_blend_from_its_workers(prefixes):
+    train, _, _ = build_splits(GPTDataset, prefixes[:3], split="1", num_samples=(12, 0, 0), seq_length=8)
+    batches = list(DataLoader(train, batch_size=6, num_workers=1, multiprocessing_context="fork"))
+    for key in ("dataset_id", "tokens"):
+        assert [row for batch in batches for row in batch[key].tolist()] == [
+            item[key].tolist() for item in train
+        ]
+
+
+@pytest.mark.parametrize(("dataset_class", "count"), [(GPTDataset, 30), (BERTDataset, 10)])
+def test_gpt_splits_sequences_and_bert_splits_documents(tmp_path, dataset_class, count):
+    prefix = write_dataset(tmp_path / "sentences", [[range(5)] * 3] * 10)
+    (train, _), (valid, _), _ = plan_splits(dataset_class, prefix, split="1,1", num_samples=None)
+    assert (train.parts[0].documents, valid.parts[0].documents) == (
+        range(count // 2),
+        range(count // 2, count),
+    )
