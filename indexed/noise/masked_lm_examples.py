@@ -1,0 +1,146 @@
+"""From a sample's sentences to a BERT or T5 example, not yet padded. Both generations agree up to here."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from indexed.errors import OptionError
+from indexed.noise.masked_lm import Corrupted, Masking, Vocabulary, corrupt
+from indexed.noise.masked_lm_marks import PERMUTED, SPAN_START, UNTOUCHED
+from indexed.rng.twister import Words, mt19937
+
+_TRIALS = 200
+
+
+class BERTExample(NamedTuple):
+    corrupted: Corrupted
+    second_starts: int  # The position of the second segment, or the length if there is none.
+    swapped: bool
+    truncated: bool
+
+
+class T5Example(NamedTuple):
+    encoder: np.ndarray
+    decoder: np.ndarray  # Each span's sentinel and tokens, without BOS or EOS.
+    truncated: bool
+
+
+def bert_example(
+    sentences: Sequence[np.ndarray],
+    target: int,
+    vocabulary: Vocabulary,
+    masking: Masking,
+    stream: Words,
+    *,
+    pairs: bool,
+    permutation_stream: Words | None = None,
+) -> BERTExample:
+    """[CLS] first [SEP] second [SEP], with at most `target` tokens of text, corrupted."""
+    text = np.concatenate(sentences, dtype=np.int64)
+    cut, swapped = len(text), False
+    if pairs:
+        if len(sentences) < 2:
+            raise OptionError(f"a sentence pair needs at least two sentences, not {len(sentences)}")
+        cut = sum(map(len, sentences[: 1 + stream.below(len(sentences) - 1)]))
+        swapped = stream.coins(1).item()
+    first, second = (text[cut:], text[:cut]) if swapped else (text[:cut], text[cut:])
+    if truncated := len(text) > target:
+        first, second = _trimmed(first, second, stream.coins(len(text) - target))
+    sep = [vocabulary.sep]
+    parts: list = [[vocabulary.cls], first, sep, second, sep]
+    corrupted = corrupt(
+        np.concatenate(parts if len(second) else parts[:3]),
+        vocabulary,
+        masking,
+        stream,
+        max_predictions=masking.probability * target,
+        permutation_stream=permutation_stream,
+    )
+    return BERTExample(corrupted, len(first) + 2, swapped, truncated)
+
+
+def _trimmed(first: np.ndarray, second: np.ndarray, from_front: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Drop a token for each coin: from the longer segment until they are level, then from each in turn."""
+    lead = abs(len(first) - len(second))
+    of_first = np.zeros(len(from_front), bool)
+    of_first[:lead] = len(first) > len(second)
+    of_first[lead + 1 :: 2] = True
+
+    def trim(segment: np.ndarray, coins: np.ndarray) -> np.ndarray:
+        start = np.count_nonzero(coins)
+        return segment[start : start + len(segment) - len(coins)]
+
+    return trim(first, from_front[of_first]), trim(second, from_front[~of_first])
+
+
+def t5_example(
+    sentences: Sequence[np.ndarray],
+    target: int,
+    vocabulary: Vocabulary,
+    masking: Masking,
+    stream: Words,
+    *,
+    sentinels: np.ndarray,
+    decoder_length: int,
+    permutation_stream: Words | None = None,
+) -> T5Example:
+    """Move masked spans to the decoder. Those that have no sentinel or no room there stay unmasked."""
+    text = np.concatenate(sentences, dtype=np.int64)
+    corrupted = corrupt(
+        text[:target],
+        vocabulary,
+        masking,
+        stream,
+        max_predictions=masking.probability * target,
+        style="t5",
+        permutation_stream=permutation_stream,
+    )
+    original, tokens, marks = corrupted
+    positions = corrupted.span_positions
+    starts = (marks[positions] == SPAN_START).nonzero()[0]
+    while len(starts) and (len(starts) > len(sentinels) or len(starts) + len(positions) >= decoder_length):
+        dropped = slice(positions[starts[-1]], positions[-1] + 1)
+        tokens[dropped], marks[dropped] = original[dropped], UNTOUCHED
+        positions, starts = positions[: starts[-1]], starts[:-1]
+    used = sentinels[: len(starts)]
+    tokens[positions[starts]] = used
+    # A span's first token comes twice, and its sentinel takes the place of one.
+    decoder = original[positions].repeat(1 + (marks[positions] == SPAN_START))
+    decoder[starts + np.arange(len(starts))] = used
+    return T5Example(tokens[(marks <= SPAN_START) | (marks == PERMUTED)], decoder, len(text) > target)
+
+
+def check_t5_room(masking: Masking, target: int, *, sentinels: int, decoder_length: int) -> None:
+    """Refuse limits that ordinary samples of `target` tokens overrun.
+
+    The worst case, a span for each masked token, is too strict: Megatron's usual 512 and 128 fail it.
+    """
+    most = int(masking.budget(target, masking.probability * target))
+    if sentinels >= most and decoder_length > 2 * most:
+        return
+    spans = _most_spans_seen(masking, target)
+    cause = f"masking {most} of {target} tokens makes {spans} spans or more"
+    if sentinels < spans:
+        raise OptionError(
+            f"{cause}, but the tokenizer has {sentinels} sentinels: load it with extra_ids={most}, "
+            "or lower seq_length or the masking probability"
+        )
+    if decoder_length <= most + spans:
+        raise OptionError(
+            f"{cause}, which do not fit in {decoder_length} decoder tokens: pass decoder_seq_length="
+            f"{2 * most + 1}, or lower seq_length or the masking probability"
+        )
+
+
+@lru_cache
+def _most_spans_seen(masking: Masking, target: int) -> int:
+    # Words of one token make the most spans.
+    vocabulary = Vocabulary.of({0: "word"}, mask=0, cls_id=None, sep_id=None)
+    tokens, stream, limit = np.zeros(target, np.int64), mt19937(0), masking.probability * target
+    trials = (
+        corrupt(tokens, vocabulary, masking, stream, max_predictions=limit, style="t5")
+        for _ in range(_TRIALS)
+    )
+    return max(int(np.count_nonzero(trial.marks == SPAN_START)) for trial in trials)
