@@ -27,6 +27,11 @@ def mark_samples(
             sizes[step] = lengths[sequence]
         for step in range(count):
             size = sizes[step]
+            if row < len(index):
+                # Whether a sample starts here is unpredictable, so mark one now and keep it only if so.
+                index[np.uint64(row), 0], index[np.uint64(row), 1] = first + step, offset
+                kept = np.int64(offset + extra <= size)
+                row, offset = row + kept, offset + (-kept & seq_length)
             while offset + extra <= size:
                 if row == len(index):
                     return True
@@ -70,6 +75,7 @@ def find_pieces(
     for place in range(len(items)):
         sample = np.int64(shuffled[items[place]])
         offset, last, tokens = np.int64(starts[sample, 1]), starts[sample + 1, 0], 0
+        stop = size = 0
         for at in range(starts[sample, 0], last + 1):
             sequence = order[at]
             if not 0 <= sequence < len(lengths):
@@ -82,6 +88,7 @@ def find_pieces(
             pieces[row, 2], pieces[row, 3] = offset, stop - offset
             tokens += stop - offset
             row, offset = row + 1, 0
-        if tokens > width or (tokens < width and (sample != len(starts) - 2 or last != len(order) - 1)):
+        may_be_short = sample == len(starts) - 2 and last == len(order) - 1 and stop == size
+        if tokens > width or (tokens < width and not may_be_short):
             return pieces, place
     return pieces, -1

@@ -9,12 +9,17 @@ _LAG = 397
 
 
 @kernel
-def _renew(key: np.ndarray) -> None:
-    for at in range(_WORDS):
-        after = at + 1 if at + 1 < _WORDS else 0
-        far = at + _LAG if at + _LAG < _WORDS else at + _LAG - _WORDS
-        joined = (key[at] & 0x80000000) | (key[after] & 0x7FFFFFFF)
-        key[at] = key[far] ^ (joined >> 1) ^ (-(joined & 1) & 0x9908B0DF)
+def _renew(key: np.ndarray, twisted: np.ndarray) -> None:
+    # Loops of fixed length, with no wrapping subscript, become vector instructions.
+    for at in range(_WORDS - 1):
+        joined = (key[at] & 0x80000000) | (key[at + 1] & 0x7FFFFFFF)
+        twisted[at] = (joined >> 1) ^ (-(joined & 1) & 0x9908B0DF)
+    for at in range(_WORDS - _LAG):
+        key[at] = key[at + _LAG] ^ twisted[at]
+    for at in range(_LAG - 1):
+        key[at + _WORDS - _LAG] = key[at] ^ twisted[at + _WORDS - _LAG]
+    joined = (key[_WORDS - 1] & 0x80000000) | (key[0] & 0x7FFFFFFF)
+    key[_WORDS - 1] = key[_LAG - 1] ^ (joined >> 1) ^ (-(joined & 1) & 0x9908B0DF)
 
 
 @kernel
@@ -25,7 +30,7 @@ def shuffle_with_twister(values: np.ndarray, key: np.ndarray, used: int) -> int:
     top, mask = len(values) - 1, 0xFFFFFFFF
     while top > 0:
         if used >= _WORDS:
-            _renew(key)
+            _renew(key, words)
             used = 0
         for at in range(_WORDS):
             word = np.uint32(key[at] ^ (key[at] >> 11))

@@ -128,25 +128,21 @@ class GPTDataset(SampleDataset):
         return self._items(indices)
 
     def _items(self, indices: Sequence[int]) -> list[Item]:
-        tokens, counts, pieces = self.windows.batch(indices)
-        items = []
-        for row, filled in enumerate(counts.tolist()):
-            window = tokens[row]
-            if self._fim is not None:
-                rng = np.random.RandomState(
-                    np.random.PCG64([self.windows.seed, self._position(indices[row])])
-                )
-                changed = self._fim(window[:filled], rng)[: len(window)]
-                filled = len(changed)
-                window[:filled], window[filled:] = changed, 0
-            item = self._maker.item(window, filled)
-            if self._with_boundaries:
+        windows, filled, pieces = self.windows.batch(indices)
+        if self._fim is not None:
+            for row, index in enumerate(indices):
+                rng = np.random.RandomState(np.random.PCG64([self.windows.seed, self._position(index)]))
+                changed = self._fim(windows[row, : filled[row]], rng)[: windows.shape[1]]
+                filled[row] = len(changed)
+                windows[row, : len(changed)], windows[row, len(changed) :] = changed, 0
+        items = self._maker.items(windows, filled)
+        if self._with_boundaries:
+            edges = pieces[:, 0].searchsorted(np.arange(len(items) + 1))
+            for row, item in enumerate(items):
                 if self._fim is None:
-                    first, last = pieces[:, 0].searchsorted((row, row + 1))
-                    lengths = pieces[first:last, 3]
+                    lengths = pieces[edges[row] : edges[row + 1], 3]
                 else:  # The pieces have moved, so their EODs must tell where they end.
-                    ends = np.flatnonzero(window[: max(filled - 1, 0)] == self._fim.eod) + 1
-                    lengths = np.diff(ends, prepend=0, append=filled)
+                    ends = np.flatnonzero(windows[row, : filled[row]][:-1] == self._fim.eod) + 1
+                    lengths = np.diff(ends, prepend=0, append=filled[row])
                 self._maker.add_boundaries(item, lengths, extra_token=self.windows.extra_token)
-            items.append(item)
         return items

@@ -1,22 +1,25 @@
 """From a window of tokens to what a GPT model takes: labels, masks, positions and boundaries."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 
+from indexed.errors import OptionError
 from indexed.samples.base import Item
 
 
-@lru_cache(maxsize=8)
-def _templates(seq_length: int) -> tuple[np.ndarray, np.ndarray]:
-    """A plain loss mask and plain positions. They are shared by all the datasets of a blend."""
-    return np.ones(seq_length, np.float32), np.arange(seq_length, dtype=np.int64)
+@cache
+def _column_filler() -> Callable[..., None]:
+    from indexed.samples.gpt_kernels import fill_columns
+
+    return fill_columns
 
 
 def _restart_positions(positions: np.ndarray, starts: list[int]) -> None:
-    plain = _templates(len(positions))[1]
-    for start, stop in zip(starts, [*starts[1:], len(positions)], strict=False):
+    plain = np.arange(len(positions))
+    for start, stop in zip([0, *starts], [*starts, len(positions)], strict=True):
         positions[start:stop] = plain[: stop - start]
 
 
@@ -29,30 +32,43 @@ class ItemMaker:
     eod_mask_loss: bool = False
     create_attention_mask: bool = False
 
-    def item(self, window: np.ndarray, filled: int) -> Item:
-        """Takes over `window`, which has `filled` tokens and then padding."""
-        size = self.seq_length
-        ones, plain = _templates(size)
-        labels = window[1:].copy() if len(window) > size else np.append(window[1:], 0)
-        tokens, loss_mask, positions = window[:size], ones.copy(), plain.copy()
-        item = {"tokens": tokens, "labels": labels, "loss_mask": loss_mask, "position_ids": positions}
-        if filled <= size:
-            loss_mask[max(filled - 1, 0) :] = 0
-        starts = []
+    def items(self, windows: np.ndarray, filled: np.ndarray) -> list[Item]:
+        """Takes over `windows`, whose rows have `filled` tokens and then padding."""
+        count, size = shape = len(windows), self.seq_length
+        if windows.shape[1] - size not in (0, 1) or len(filled) != count:
+            raise OptionError(f"windows of the shape {windows.shape} do not give items of {size} tokens")
+        labels, positions = np.empty(shape, np.int64), np.empty(shape, np.int64)
+        loss_masks = np.empty(shape, np.float32)
+        _column_filler()(windows, filled, labels, loss_masks, positions)
+        items = [
+            {
+                "tokens": windows[row, :size],
+                "labels": labels[row],
+                "loss_mask": loss_masks[row],
+                "position_ids": positions[row],
+            }
+            for row in range(count)
+        ]
+        if self.eod_mask_loss or self.reset_position_ids or self.create_attention_mask:
+            for item, real_tokens in zip(items, filled.tolist(), strict=True):
+                self._apply_mask_options(item, real_tokens)
+        return items
+
+    def _apply_mask_options(self, item: Item, real_tokens: int) -> None:
+        size, starts = self.seq_length, []
         if self.eod_mask_loss or self.reset_position_ids or self.reset_attention_mask:
-            ends = (tokens[:filled] == self.eod).nonzero()[0]
+            ends = (item["tokens"][:real_tokens] == self.eod).nonzero()[0]
             starts = (ends + 1).tolist()
             if self.eod_mask_loss:
-                loss_mask[ends] = 0
+                item["loss_mask"][ends] = 0
             if self.reset_position_ids:
-                _restart_positions(positions, starts)
+                _restart_positions(item["position_ids"], starts)
         if self.create_attention_mask:
-            hidden = plain[:, None] < plain
+            hidden = ~np.tri(size, dtype=bool)
             if self.reset_attention_mask:
                 for start, stop in zip(starts, [*starts[1:], size], strict=False):
                     hidden[start:stop, :start] = True
             item["attention_mask"] = hidden[None]
-        return item
 
     def add_boundaries(self, item: Item, lengths: np.ndarray, *, extra_token: bool) -> None:
         """Add `cu_seqlens` and `max_seqlen` for a window whose pieces have these lengths."""
@@ -64,6 +80,5 @@ class ItemMaker:
         starts = lengths[:-1].cumsum()
         edges = np.full(size + 1, size, np.int32)  # Padding thus joins the last piece.
         edges[0], edges[1 : len(starts) + 1] = 0, starts
-        item["position_ids"] = _templates(size)[1].copy()
         _restart_positions(item["position_ids"], starts.tolist())
         item["cu_seqlens"], item["max_seqlen"] = edges, np.diff(edges[: len(starts) + 2]).max()

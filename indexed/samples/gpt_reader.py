@@ -56,17 +56,15 @@ class WindowReader:
 
     def batch(self, indices: Indices) -> Batch:
         pieces = self.pieces(indices)
-        tokens, filled = np.empty((len(indices), self._width), np.int64), np.zeros(len(indices), np.int64)
+        tokens, filled = np.empty((len(indices), self._width), np.int64), np.empty(len(indices), np.int64)
         if self._mapped is None:
+            tokens[:], filled[:] = 0, 0
             for row, sequence, offset, length in pieces.tolist():
                 start = filled.item(row)
                 tokens[row, start : start + length] = self._data.get(sequence, offset, length)
                 filled[row] = start + length
         elif not self._copy(tokens, filled, pieces, *self._mapped):
             raise self._damaged("its index is damaged, and points outside its tokens")
-        for row, count in enumerate(filled.tolist()):
-            if count < self._width:
-                tokens[row, count:] = 0
         return Batch(tokens, filled, pieces)
 
     def _damaged(self, cause: str) -> FormatError:
