@@ -30,7 +30,7 @@ def mark_samples(
             if row < len(index):
                 # Whether a sample starts here is unpredictable, so mark one now and keep it only if so.
                 index[np.uint64(row), 0], index[np.uint64(row), 1] = first + step, offset
-                kept = np.int64(offset + extra <= size)
+                kept = 1 if offset + extra <= size else 0
                 row, offset = row + kept, offset + (-kept & seq_length)
             while offset + extra <= size:
                 if row == len(index):
@@ -74,13 +74,13 @@ def find_pieces(
     row = 0
     for place in range(len(items)):
         sample = np.int64(shuffled[items[place]])
-        offset, last, tokens = np.int64(starts[sample, 1]), starts[sample + 1, 0], 0
+        offset, last, tokens = starts[sample, 1], starts[sample + 1, 0], 0
         stop = size = 0
         for at in range(starts[sample, 0], last + 1):
             sequence = order[at]
             if not 0 <= sequence < len(lengths):
                 return pieces, place
-            size = np.int64(lengths[sequence])
+            size = lengths[sequence]
             stop = starts[sample + 1, 1] + extra if at == last and size > 0 else size
             if not 0 <= offset <= stop <= size:
                 return pieces, place
