@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import Row, Setting, print_table
 
-GROUPS = ["preprocess", "classic", "format"]
+GROUPS = ["preprocess", "classic", "format", "gpt", "masked", "blend", "samplers"]
 
 
 def ten_shuffled_passes(corpus: Path, path: Path) -> Path:
