@@ -1,0 +1,1 @@
+"""The modules of the older `megatron.data`."""
