@@ -37,7 +37,7 @@ def append_dataset(part: Index, tokens: BinaryIO, spool: IndexSpool) -> None:
         _append_sequences(part, spool)
         for ends in part.document_end_blocks():
             spool.end_documents(ends + first)
-        _append_tokens(part, tokens)
+        append_tokens(part, tokens)
     finally:
         part.release()
 
@@ -55,7 +55,7 @@ def _append_sequences(part: Index, spool: IndexSpool) -> None:
         spool.add_sequences(lengths, part.block("modes", start, stop) if part.has_modes else None)
 
 
-def _append_tokens(part: Index, tokens: BinaryIO) -> None:
+def append_tokens(part: Index, tokens: BinaryIO) -> None:
     dtype = megatron_dtype(part)
     if dtype == part.token_type and not part.id_shift:
         part.bin.copy_to(tokens, part.token_count * dtype.itemsize)

@@ -93,7 +93,7 @@ class MMapIndexedDatasetBuilder:
     ) -> None:
         """Add many documents from flat tokens. By default each sequence is one document."""
         ids, sizes, kinds = self._checked_sequences(tokens, lengths, modes)
-        counts = np.ones_like(sizes) if sequences_per_document is None else _on_host(sequences_per_document)
+        counts = np.ones_like(sizes) if sequences_per_document is None else on_host(sequences_per_document)
         self._spill()
         self._spool.add(sizes, counts, kinds)
         self._tokens.write(ids.data)
@@ -171,16 +171,16 @@ class MMapIndexedDatasetBuilder:
         return self._written_dtype
 
     def _cast(self, tokens: ArrayLike) -> np.ndarray:
-        return checked_cast(_on_host(tokens), self._current_dtype()).ravel()
+        return checked_cast(on_host(tokens), self._current_dtype()).ravel()
 
     def _checked_sequences(
         self, tokens: ArrayLike, lengths: ArrayLike, modes: ArrayLike | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         ids = self._cast(tokens)
-        sizes = checked_counts(_on_host(lengths), np.int32, "sequence length")
+        sizes = checked_counts(on_host(lengths), np.int32, "sequence length")
         if (total := sizes.sum(dtype=np.int64)) != ids.size:
             raise OptionError(f"the lengths add up to {total}, but {ids.size} tokens were given")
-        kinds = checked_modes(_on_host(modes), sizes.size) if self.multimodal else np.empty(0, np.int8)
+        kinds = checked_modes(on_host(modes), sizes.size) if self.multimodal else np.empty(0, np.int8)
         return ids, sizes, kinds
 
     def _spill_if_full(self) -> None:
@@ -197,6 +197,6 @@ class MMapIndexedDatasetBuilder:
         self._lengths, self._modes, self._document_ends = [], [], []
 
 
-def _on_host(values: Any) -> Any:
+def on_host(values: Any) -> Any:
     """A torch tensor as an array, without importing torch; anything else as it is."""
     return values.detach().cpu().numpy() if hasattr(values, "detach") else values

@@ -13,7 +13,7 @@ TNT_MAGIC = b"TNTIDX\0\0"
 # Magic, version, dtype code, sequences, document entries.
 MEGATRON_HEADER = struct.Struct("<9sQBQQ")
 # Magic, version, dtype code, bytes per element, sequences, dimensions, document entries.
-_TNT_HEADER = struct.Struct("<8s6Q")
+TNT_HEADER = struct.Struct("<8s6Q")
 
 
 @dataclass(frozen=True)
@@ -77,14 +77,14 @@ def read_header(source: ByteSource) -> Header:
 
 def claimed_layouts(source: ByteSource) -> list[Header]:
     """Each reading of the header, Megatron's first, unchecked against the file's size."""
-    start = source.read(0, min(source.size, _TNT_HEADER.size)).tobytes()
-    padded = start.ljust(_TNT_HEADER.size, b"\0")
+    start = source.read(0, min(source.size, TNT_HEADER.size)).tobytes()
+    padded = start.ljust(TNT_HEADER.size, b"\0")
     if start.startswith(MAGIC):
         _, version, code, count, entries = MEGATRON_HEADER.unpack_from(padded)
         layouts, shortest = _mapped_layouts(code, count, entries), MEGATRON_HEADER.size - 8
     elif start.startswith(TNT_MAGIC):
-        _, version, *fields = _TNT_HEADER.unpack(padded)
-        layouts, shortest = _tnt_layouts(*fields), _TNT_HEADER.size - 8
+        _, version, *fields = TNT_HEADER.unpack(padded)
+        layouts, shortest = _tnt_layouts(*fields), TNT_HEADER.size - 8
     else:
         raise FormatError(f"{source.path} is not a dataset index: {_describe(start)}")
     if source.size < shortest:
@@ -117,7 +117,7 @@ def _tnt_layouts(code: int, width: int, count: int, dimensions: int, entries: in
         )
         return Header(dialect, code, count, columns, width)
 
-    return [layout("tnt", _TNT_HEADER.size, entries), layout("fairseq-tnt", _TNT_HEADER.size - 8, 0)]
+    return [layout("tnt", TNT_HEADER.size, entries), layout("fairseq-tnt", TNT_HEADER.size - 8, 0)]
 
 
 def _lay_out(offset: int, **counts_and_widths: tuple[int, int]) -> dict[str, Column]:

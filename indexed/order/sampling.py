@@ -33,8 +33,14 @@ class Batching:
         first = consumed + rank * self.micro_batch_size
         return range(first, min(first + self.micro_batch_size, self.length))
 
-    def cyclic_batches(self, consumed: int, *, rank: int, data_sharding: bool, seed: int = 0) -> np.ndarray:
-        """The micro-batches of `rank` from here to the epoch's end, one a row. Seed 0 is Megatron's."""
+    def cyclic_batches(
+        self, consumed: int, *, rank: int, data_sharding: bool, seed: int = 0, uneven: bool = False
+    ) -> np.ndarray:
+        """The micro-batches of `rank` from here to the epoch's end, one a row. Seed 0 is Megatron's.
+
+        Without sharding Megatron reads on past the last full step, which can give the first ranks one
+        batch more. `uneven` does so too.
+        """
         from indexed.rng.torch_permutation import randperm
 
         epoch, done = divmod(consumed, self.epoch_size)
@@ -46,6 +52,6 @@ class Batching:
             )
         else:
             shuffled = randperm(self.length - self.length % self.micro_batch_size, epoch_seed)
-            # Megatron reads on past the last full step, which can give the first ranks one batch more.
-            mine = shuffled[done + rank : self.epoch_size : self.world_size].astype(np.int64)
+            mine = shuffled[done + rank : None if uneven else self.epoch_size : self.world_size]
+            mine = mine[: len(mine) - len(mine) % self.micro_batch_size].astype(np.int64)
         return mine.reshape(-1, self.micro_batch_size)
