@@ -1,0 +1,208 @@
+"""megatron-core's reader and builder of .bin/.idx pairs."""
+
+import importlib
+import os
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from indexed.errors import OptionError
+from indexed.format.builder import MMapIndexedDatasetBuilder
+from indexed.format.dtypes import MEGATRON_CODES, MEGATRON_DTYPES, checked_cast, token_dtype, writable_dtype
+from indexed.format.index import Index
+from indexed.format.paths import bin_path as _bin_path
+from indexed.format.paths import idx_path as _idx_path
+from indexed.format.reader import MMapIndexedDataset
+from indexed.storage.source import open_source
+
+_INDEX_HEADER = b"MMIDIDX\0\0"
+
+
+def get_idx_path(path_prefix: str) -> str:
+    return _idx_path(path_prefix)
+
+
+def get_bin_path(path_prefix: str) -> str:
+    return _bin_path(path_prefix)
+
+
+@dataclass
+class ObjectStorageConfig:
+    path_to_idx_cache: str
+    bin_chunk_nbytes: int = 1 << 28
+
+
+S3Config = ObjectStorageConfig
+
+
+def _require_local(path: Any, object_storage_config: Any = None) -> None:
+    if "://" in os.fspath(path) or object_storage_config is not None:
+        raise OptionError(f"cannot use {path} as object storage: keep the dataset on a mounted file system")
+
+
+class DType(Enum):
+    """The token types, by their codes in an .idx header."""
+
+    uint8, int8, int16, int32, int64, float64, float32, uint16 = range(1, 9)
+
+    @classmethod
+    def code_from_dtype(cls, value: type) -> int:
+        return MEGATRON_CODES[writable_dtype(value)]
+
+    @classmethod
+    def dtype_from_code(cls, value: int) -> type:
+        return MEGATRON_DTYPES[cls(value).value].type
+
+    @staticmethod
+    def size(key: int | type) -> int:
+        return np.dtype(DType.dtype_from_code(key) if isinstance(key, int) else key).itemsize
+
+    @staticmethod
+    def optimal_dtype(cardinality: int | None) -> type:
+        return token_dtype(cardinality).type
+
+
+class _IndexReader(Index):
+    """The header is always read, so `sequences_per_dataset` is only checked and `dtype_code` is not needed."""
+
+    def __init__(
+        self,
+        idx_path: str,
+        multimodal: bool,
+        sequences_per_dataset: tuple[int, int] | None = None,
+        dtype_code: int | None = None,
+        *,
+        mmap: bool = True,
+    ) -> None:
+        super().__init__(idx_path, mmap=mmap)
+        if multimodal and len(self) and not self.has_modes:
+            raise OptionError(f"{idx_path} has no modes: open it without multimodal=True")
+        self.multimodal, self.sequence_count, self.dtype_size = (
+            multimodal,
+            len(self),
+            self.token_type.itemsize,
+        )
+        if sequences_per_dataset and tuple(sequences_per_dataset) != (len(self), self.document_count):
+            raise OptionError(
+                f"sequences_per_dataset gives {sequences_per_dataset} for {idx_path}, which has "
+                f"{len(self), self.document_count}: make that list again"
+            )
+
+    @property
+    def document_count(self) -> int:
+        """Megatron counts the edges, of which there is one more."""
+        return super().document_count + 1
+
+    def __getitem__(self, idx: int) -> tuple[Any, Any, Any]:
+        modes = self.sequence_modes if self.multimodal else None
+        return self.sequence_pointers[idx], self.sequence_lengths[idx], None if modes is None else modes[idx]
+
+
+class _BinReader:
+    def __init__(self, bin_path: str, object_storage_config: Any = None) -> None:
+        _require_local(bin_path, object_storage_config)
+        self._source = open_source(bin_path)
+
+    def read(self, dtype: type, count: int, offset: int) -> np.ndarray:
+        """`count` tokens from the byte `offset`."""
+        return self._source.read(int(offset), int(count) * np.dtype(dtype).itemsize).view(dtype)
+
+
+class _MMapBinReader(_BinReader):
+    def read(self, dtype: type, count: int, offset: int) -> np.ndarray:
+        return np.frombuffer(self._source.mapped().data, dtype, count, offset)
+
+
+_FileBinReader = _S3BinReader = _MultiStorageClientBinReader = _BinReader
+
+
+class IndexedDataset(MMapIndexedDataset, torch.utils.data.Dataset):
+    """Opening reads only a few entries of the index, with or without `fast_cache_load`."""
+
+    def __init__(
+        self,
+        path_prefix: str,
+        multimodal: bool = False,
+        mmap: bool = True,
+        object_storage_config: Any = None,
+        s3_config: Any = None,
+        fast_cache_load: bool = False,
+        sequences_per_dataset: tuple[int, int] | None = None,
+        dtype_code: int | None = None,
+    ) -> None:
+        storage = object_storage_config or s3_config
+        self.initialize(
+            path_prefix, multimodal, mmap, storage, fast_cache_load, sequences_per_dataset, dtype_code
+        )
+        self.index.warn_of_surplus()
+
+    def initialize(
+        self,
+        path_prefix: str,
+        multimodal: bool,
+        mmap: bool,
+        object_storage_config: Any,
+        fast_cache_load: bool = False,
+        sequences_per_dataset: tuple[int, int] | None = None,
+        dtype_code: int | None = None,
+    ) -> None:
+        _require_local(path_prefix, object_storage_config)
+        for opened_before in ("tokens", "_plain_views", "bin_reader"):
+            vars(self).pop(opened_before, None)
+        index = _IndexReader(get_idx_path(path_prefix), multimodal, sequences_per_dataset, mmap=mmap)
+        self._attach(index, os.fspath(path_prefix))
+        self.multimodal, self.object_storage_config = multimodal, object_storage_config
+        self.fast_cache_load, self.sequences_per_dataset = fast_cache_load, sequences_per_dataset
+        self.dtype_code = dtype_code
+
+    def __getstate__(self) -> tuple:
+        options = self.multimodal, self.mmap, None, self.fast_cache_load
+        counts = len(self), self.index.document_count  # These refuse a file that was replaced meanwhile.
+        return (self.index.prefix, *options, counts, self.dtype_code), self.path_prefix, self.chosen_documents
+
+    def __setstate__(self, state: tuple) -> None:
+        self.initialize(*state[0])
+        self.path_prefix, self.chosen_documents = state[1:]
+
+    @cached_property
+    def bin_reader(self) -> _BinReader:
+        return (_MMapBinReader if self.mmap else _FileBinReader)(get_bin_path(self.index.prefix))
+
+    @staticmethod
+    def exists(path_prefix: Any) -> bool:
+        _require_local(path_prefix)
+        return all(os.path.isfile(name(path_prefix)) for name in (get_idx_path, get_bin_path))
+
+
+class IndexedDatasetBuilder(MMapIndexedDatasetBuilder):
+    def __init__(self, bin_path: str, dtype: type = np.int32, multimodal: bool = False) -> None:
+        _require_local(bin_path)
+        super().__init__(bin_path, dtype, multimodal)
+
+    def add_documents(  # type: ignore[override]
+        self,
+        documents: Any,
+        modes: list[int] | None = None,
+        eod_token: int | None = None,
+        chunk_size: int = 1_000_000,
+    ) -> None:
+        """Add an awkward array, or a list of lists: one sequence for each document."""
+        for first in range(0, len(documents), chunk_size):
+            part = slice(first, first + chunk_size)
+            tokens, lengths = _flat(documents[part])
+            tokens = checked_cast(tokens, self.dtype)
+            if eod_token is not None:
+                tokens = np.insert(tokens, lengths.cumsum(), checked_cast([eod_token], self.dtype))
+                lengths = lengths + 1
+            super().add_documents(tokens, lengths, modes=None if modes is None else modes[part])
+
+
+def _flat(documents: Any) -> tuple[np.ndarray, np.ndarray]:
+    if type(documents).__module__.startswith("awkward"):
+        awkward = importlib.import_module("awkward")
+        return np.asarray(awkward.flatten(documents)), np.asarray(awkward.num(documents))
+    return np.concatenate(documents), np.array([len(document) for document in documents])
