@@ -21,7 +21,9 @@ def _build(shares: np.ndarray, size: int) -> Arrays:
     return indices._asdict()
 
 
-def _cached(first: Any, shares: np.ndarray, size: int, cache_dir: StrPath | None, mmap: bool) -> CachedArrays:
+def cached_blend(
+    first: Any, shares: np.ndarray, size: int, cache_dir: StrPath | None, mmap: bool
+) -> CachedArrays:
     """`shares` are normalised weights, or whole sizes for an exhaustive blend."""
     folders = cache_folders(cache_dir, getattr(getattr(first, "data", None), "path_prefix", None))
     build = partial(_build, shares, size)
@@ -32,7 +34,7 @@ def blend_demand(
     datasets: Sequence[Any], weights: Numbers, size: int, *, cache_dir: StrPath | None, mmap: bool
 ) -> list[int]:
     """How many samples a blend will draw from each dataset. The blend then finds its index cached."""
-    return _cached(datasets[0], np.array(normalized(weights)), size, cache_dir, mmap)["demand"].tolist()
+    return cached_blend(datasets[0], np.array(normalized(weights)), size, cache_dir, mmap)["demand"].tolist()
 
 
 @cache
@@ -44,6 +46,25 @@ def _batches_faithfully(kind: type) -> bool:
         if "__getitem__" in vars(base):
             break
     return False
+
+
+def gather(datasets: Sequence[Any], ids: np.ndarray, sample_numbers: np.ndarray) -> list[Item]:
+    """A batch of a blend, with one request to each dataset that can take it."""
+    samples = sample_numbers.tolist()
+    slots_of = defaultdict(list)
+    for slot, number in enumerate(ids.tolist()):
+        slots_of[number].append(slot)
+    batch: list[Item] = [{"dataset_id": dataset_id} for dataset_id in ids]
+    for number, slots in slots_of.items():
+        dataset, wanted = datasets[number], [samples[slot] for slot in slots]
+        kind: type = type(dataset)
+        if len(wanted) > 1 and _batches_faithfully(kind):
+            items = dataset.__getitems__(wanted)
+        else:
+            items = [dataset[sample] for sample in wanted]
+        for slot, item in zip(slots, items, strict=True):
+            batch[slot].update(item)
+    return batch
 
 
 class BlendedDataset(SampleDataset):
@@ -78,7 +99,7 @@ class BlendedDataset(SampleDataset):
         else:
             check_weights(weights, [f"dataset {number}" for number in range(len(self.datasets))])
             shares, self._size = np.array(normalized(weights)), num_samples
-        self._indices = _cached(self.datasets[0], shares, self._size, cache_dir, mmap)
+        self._indices = cached_blend(self.datasets[0], shares, self._size, cache_dir, mmap)
         for number, (dataset, needed) in enumerate(zip(self.datasets, self.demand.tolist(), strict=True)):
             if len(dataset) < needed:
                 raise OptionError(
@@ -117,18 +138,4 @@ class BlendedDataset(SampleDataset):
         if type(self).__getitem__ is not BlendedDataset.__getitem__:
             return super().__getitems__(indices)
         positions = [self._position(index) for index in indices]
-        ids, samples = self.dataset_index[positions], self.dataset_sample_index[positions].tolist()
-        slots_of = defaultdict(list)
-        for slot, number in enumerate(ids.tolist()):
-            slots_of[number].append(slot)
-        batch: list[Item] = [{"dataset_id": dataset_id} for dataset_id in ids]
-        for number, slots in slots_of.items():
-            dataset, wanted = self.datasets[number], [samples[slot] for slot in slots]
-            kind: type = type(dataset)
-            if len(wanted) > 1 and _batches_faithfully(kind):
-                items = dataset.__getitems__(wanted)
-            else:
-                items = [dataset[sample] for sample in wanted]
-            for slot, item in zip(slots, items, strict=True):
-                batch[slot].update(item)
-        return batch
+        return gather(self.datasets, self.dataset_index[positions], self.dataset_sample_index[positions])

@@ -51,10 +51,10 @@ class ItemMaker:
         ]
         if self.eod_mask_loss or self.reset_position_ids or self.create_attention_mask:
             for item, real_tokens in zip(items, filled.tolist(), strict=True):
-                self._apply_mask_options(item, real_tokens)
+                self.apply_mask_options(item, real_tokens)
         return items
 
-    def _apply_mask_options(self, item: Item, real_tokens: int) -> None:
+    def apply_mask_options(self, item: Item, real_tokens: int) -> None:
         size, starts = self.seq_length, []
         if self.eod_mask_loss or self.reset_position_ids or self.reset_attention_mask:
             ends = (item["tokens"][:real_tokens] == self.eod).nonzero()[0]

@@ -45,3 +45,22 @@ def fill_columns(
             loss_mask[at] = 1 if at < real_labels else 0
         for at in range(size):
             position[at] = at
+
+
+@kernel
+def mask_by_value(batch: np.ndarray, filled: np.ndarray, pad: int, loss_masks: np.ndarray) -> None:
+    """Megatron's rule: no loss where the label is padding or equals `pad`, and every `pad` becomes 0."""
+    for row in range(len(batch)):
+        window, loss_mask = batch[row], loss_masks[row]
+        found = 0
+        for at in range(len(window)):
+            found += window[at] == pad
+        for at in range(len(loss_mask)):
+            loss_mask[at] = 1
+        for at in range(filled[row] - 1 if filled[row] else 0, len(loss_mask)):
+            loss_mask[at] = 0
+        for at in range(len(window) if found else 0):
+            if window[at] == pad:
+                window[at] = 0
+                if at:
+                    loss_mask[at - 1] = 0

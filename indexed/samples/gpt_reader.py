@@ -20,7 +20,7 @@ class Batch(NamedTuple):
 
 
 class WindowReader:
-    """`data` needs only `sequence_lengths` and `get`. Mapped tokens are copied without calling it."""
+    """`data` needs only `sequence_lengths` and `get`. Unless that is overridden, mapped tokens are just copied."""
 
     def __init__(
         self, data: Any, indices: Mapping[str, np.ndarray], *, seq_length: int, extra_token: bool
@@ -38,7 +38,7 @@ class WindowReader:
         tables = [indices[f"{name}_index"] for name in ("shuffle", "sample", "document")]
         self._layout = (*map(read_only, [*tables, data.sequence_lengths]), self._width, int(extra_token))
         self._mapped = None
-        if isinstance(data, MMapIndexedDataset) and data.tokens is not None:
+        if getattr(data.get, "__func__", None) is MMapIndexedDataset.get and data.tokens is not None:
             self._mapped = read_only(data.sequence_pointers), read_only(data.tokens)
 
     def pieces(self, indices: Indices) -> np.ndarray:

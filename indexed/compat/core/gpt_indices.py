@@ -1,0 +1,42 @@
+"""The three indices of a GPT split, kept in our own cache."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from indexed.compat.core.indexed_dataset import IndexedDataset
+from indexed.errors import OptionError
+from indexed.order.gpt import Documents, build_indices, count_tokens, plan_epochs
+from indexed.samples.data import array_digest, cached_indices
+from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
+
+NAMES = ("document_index", "sample_index", "shuffle_index")
+
+
+def _build(data: Any, documents: Documents, seed: int, options: dict[str, Any]) -> Arrays:
+    lengths = data.sequence_lengths
+    if not len(documents):
+        if options["num_samples"] is not None:
+            raise OptionError(
+                f"a split of {getattr(data, 'path_prefix', 'the dataset')} has no documents: "
+                "give it a larger share in split, or a share of 0"
+            )
+        arrays = np.empty(0, np.int32), np.zeros((1, 2), np.int32), np.empty(0, np.uint32)
+        return dict(zip(NAMES, arrays, strict=True))
+    epochs = plan_epochs(count_tokens(lengths, documents), **options)
+    shape = {name: options[name] for name in ("seq_length", "extra_token")}
+    return build_indices(lengths, documents, epochs, seed=seed, **shape)
+
+
+def open_indices(
+    data: Any, documents: Documents, seed: int, options: dict[str, Any], cache_dir: str | None
+) -> CachedArrays:
+    """`options` are those of `plan_epochs`. `data` needs only `sequence_lengths`."""
+    which = [documents.start, documents.stop] if isinstance(documents, range) else array_digest(documents)
+    description, build = [which, seed, options], partial(_build, data, documents, seed, options)
+    if type(data) is IndexedDataset:
+        return cached_indices("core-gpt", data, description, build, cache_dir)
+    prefix = getattr(data, "path_prefix", None)
+    folders = cache_folders(cache_dir, prefix) if cache_dir or prefix else []
+    return CachedArrays("core-gpt", [array_digest(data.sequence_lengths), description], build, folders)
