@@ -48,13 +48,15 @@ def _batches_faithfully(kind: type) -> bool:
     return False
 
 
-def gather(datasets: Sequence[Any], ids: np.ndarray, sample_numbers: np.ndarray) -> list[Item]:
+def gather(
+    datasets: Sequence[Any], ids: np.ndarray, sample_numbers: np.ndarray, *, key: str = "dataset_id"
+) -> list[Item]:
     """A batch of a blend, with one request to each dataset that can take it."""
     samples = sample_numbers.tolist()
     slots_of = defaultdict(list)
     for slot, number in enumerate(ids.tolist()):
         slots_of[number].append(slot)
-    batch: list[Item] = [{"dataset_id": dataset_id} for dataset_id in ids]
+    batch: list[Item] = [{key: dataset_id} for dataset_id in ids]
     for number, slots in slots_of.items():
         dataset, wanted = datasets[number], [samples[slot] for slot in slots]
         kind: type = type(dataset)

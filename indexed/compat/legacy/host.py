@@ -29,6 +29,11 @@ def argument(name: str, default: Any = None) -> Any:
     return default if value is None else value
 
 
+def is_deepspeed() -> bool:
+    """Whether the host is Megatron-DeepSpeed, going by an argument that it alone has."""
+    return hasattr(get_args(), "train_data_exact_num_epochs")
+
+
 def get_tokenizer() -> Any:
     """The host's tokenizer, or None."""
     return _ask("megatron", "get_tokenizer")

@@ -1,0 +1,79 @@
+"""Several datasets, interleaved by weight."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from indexed.errors import OptionError
+from indexed.order.blend import Numbers, normalized, weighted_indices
+from indexed.samples.base import Item, whole_number
+from indexed.samples.blended import gather
+from indexed.samples.data import array_digest
+from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
+from indexed.storage.atomic import StrPath
+
+
+def _build(shares: np.ndarray, size: int) -> Arrays:
+    ids, samples, _ = weighted_indices(shares, size)
+    return {"ids": ids.astype(np.uint8) if len(shares) <= 256 else ids, "samples": samples}
+
+
+class BlendableDataset(Dataset):
+    """Each item is a child's, with `dataset_idx` added. Without `size`, as long as all children together.
+
+    Megatron rounds `size` up, so a child may run out among samples that training never reaches.
+    That is an error only when such an item is asked for.
+    """
+
+    def __init__(
+        self,
+        datasets: Sequence[Any],
+        weights: Numbers,
+        size: int | None = None,
+        *,
+        data_cache_path: StrPath | None = None,
+    ) -> None:
+        given = np.array(weights, np.float64)
+        if given.shape != (len(datasets),) or not 0 < given.sum() < np.inf or given.min() < 0:
+            raise OptionError(
+                f"{len(datasets)} datasets need a weight each, none negative and one above 0, not {given}"
+            )
+        self.datasets = datasets
+        size = sum(map(len, datasets)) if size is None else size
+        self.size = whole_number("size", size, at_least=0, below=2**53)
+        self._shares = shares = np.array(normalized(given))
+        first = getattr(datasets[0], "indexed_dataset", None)
+        folders = cache_folders(data_cache_path or None, getattr(first, "path_prefix", None))
+        build = partial(_build, shares, self.size)
+        self._indices = CachedArrays("blendable", [array_digest(shares), self.size], build, folders)
+        if self.size:
+            self[self.size - 1]  # As Megatron does, which moves the generator of Yuan's fill-in-the-middle.
+
+    @property
+    def desc(self) -> str:
+        children = "".join(f"{dataset.desc}\n\n" for dataset in self.datasets)
+        return f"Blendable dataset\n\nDatasets:\n{children}Weights: {self._shares}\nSize: {self.size}\n"
+
+    @property
+    def dataset_index(self) -> np.ndarray:
+        return self._indices["ids"]
+
+    @property
+    def dataset_sample_index(self) -> np.ndarray:
+        return self._indices["samples"]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, idx: int) -> Item:
+        number = self.dataset_index[idx]
+        return {"dataset_idx": number, **self.datasets[number][self.dataset_sample_index.item(idx)]}
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        if type(self).__getitem__ is not BlendableDataset.__getitem__:
+            return [self[idx] for idx in indices]
+        at = list(indices)
+        return gather(self.datasets, self.dataset_index[at], self.dataset_sample_index[at], key="dataset_idx")
