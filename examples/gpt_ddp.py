@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 import tiny
 import torch
@@ -17,13 +18,14 @@ GLOBAL_BATCH_SIZE = MICRO_BATCH_SIZE * RANKS
 
 def train(blend: dict[str, float], checkpoint: Path, *, resume: bool) -> None:
     rank = dist.get_rank()
-    data, _, _ = indexed.build_splits(
+    splits = indexed.build_splits(
         indexed.GPTDataset,
         blend,
         split="9,1",
         num_samples=(STEPS * GLOBAL_BATCH_SIZE, 0, 0),
         seq_length=SEQ_LENGTH,
     )
+    data = cast(indexed.BlendedDataset, splits[0])  # The other two, of 0 samples, are None.
     sampler = indexed.PretrainingSampler(data, micro_batch_size=MICRO_BATCH_SIZE, rank=rank, world_size=RANKS)
     torch.manual_seed(0)
     model = torch.nn.parallel.DistributedDataParallel(tiny.Transformer(SEQ_LENGTH))
