@@ -95,7 +95,8 @@ class GPTDataset(Dataset):
         # Retro names its folders after this text's hash, so it is Megatron's to the letter.
         epochs: Epochs | None = self._order.epochs if host.is_deepspeed() else None
         self.desc = (
-            f"GPT Dataset\n\nData prefix {data_prefix}\nDataset name {name}\nNumber of samples {num_samples}\n"
+            f"GPT Dataset\n\nData prefix {data_prefix}\nDataset name {name}\n"
+            + f"Number of samples {num_samples}\n"
             + (f"Number of epochs {epochs.count}\n" if epochs else "")
             + f"Sequence length {seq_length}\nRandom seed {seed}\nSplit {splits_string}\n"
         )
