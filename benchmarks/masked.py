@@ -34,18 +34,23 @@ def rows(setting: Setting, *, documents: int = 3_000_000, items: int = 1_000) ->
     yield _map(documents, 1, setting.rounds)
     yield _map(documents // 10, 10, setting.rounds)
     with tempfile.TemporaryDirectory(dir=setting.scratch) as name:
-        folder, generator = Path(name), np.random.default_rng(0)
-        tokenizer, prefix = write_tokenizer(folder, _WORDS), str(folder / "data")
-        with MMapIndexedDatasetBuilder(f"{prefix}.bin", np.uint16) as builder:
-            for sentences in generator.integers(1, 80, items):
-                lengths = generator.integers(5, 50, sentences)
-                builder.add_document(generator.integers(FIRST_WORD, _WORDS, lengths.sum()), lengths.tolist())
+        tokenizer, prefix = write_corpus(folder := Path(name), items)
         for kind in (BERTDataset, T5Dataset):
             for length in (128, 512):
                 ours = kind(prefix, tokenizer=tokenizer, seq_length=length, num_samples=items)
                 theirs = megatron_twin(ours, host_tokenizer(tokenizer), folder, items)
                 yield _items(ours, theirs, items, setting.rounds)
         yield _first_use(prefix, folder)
+
+
+def write_corpus(folder: Path, documents: int) -> tuple[Any, str]:
+    """A tokenizer, and the prefix of random sentences in its words."""
+    generator, prefix = np.random.default_rng(0), str(folder / "data")
+    with MMapIndexedDatasetBuilder(f"{prefix}.bin", np.uint16) as builder:
+        for sentences in generator.integers(1, 80, documents):
+            lengths = generator.integers(5, 50, sentences)
+            builder.add_document(generator.integers(FIRST_WORD, _WORDS, lengths.sum()), lengths.tolist())
+    return write_tokenizer(folder, _WORDS), prefix
 
 
 def _map(documents: int, epochs: int, rounds: int) -> Row:
@@ -79,12 +84,16 @@ def _items(ours: Any, theirs: Any, count: int, rounds: int) -> Row:
             item["padding_mask"] &= item["text"] != 0
         if keys := differing_keys(item, theirs[index]):
             raise RuntimeError(f"item {index} differs in {keys}")
+    job = f"{type(ours).__name__.removesuffix('Dataset')} item of {ours.seq_length} tokens"
+    return item_speedup(job, ours, theirs, count, rounds)
+
+
+def item_speedup(job: str, ours: Any, theirs: Any, count: int, rounds: int) -> Row:
     seconds = best_seconds(
         lambda: [theirs[index] for index in range(count)],
         lambda: [ours[index] for index in range(count)],
         rounds=rounds,
     )
-    job = f"{type(ours).__name__.removesuffix('Dataset')} item of {ours.seq_length} tokens"
     return speedup(job, seconds[0] / count, seconds[1] / count, at_least=5)
 
 

@@ -1,10 +1,10 @@
 """Masked-LM corruption, draw for draw as in both generations of Megatron."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from indexed.noise.masked_lm_marks import (
     SPAN_START,
     UNTOUCHED,
 )
-from indexed.rng.twister import Words
+from indexed.rng.twister import Words, borrowed
 
 _NO_IDS = np.empty(0, np.int32)
 _LONGEST_NGRAM = 1 << 16
@@ -87,6 +87,17 @@ class Corrupted(NamedTuple):
     tokens: np.ndarray
     marks: np.ndarray
 
+    @classmethod
+    def of(cls, tokens: Any, spans: Iterable[tuple[Sequence[int], Sequence[int]]]) -> "Corrupted":
+        """From corrupted tokens, and each span's positions and labels."""
+        tokens = np.array(tokens, np.int64)
+        original, marks = tokens.copy(), np.zeros(len(tokens), np.uint8)
+        for positions, labels in spans:
+            marks[positions[0] : positions[-1]] = BRIDGED
+            marks[list(positions)], original[list(positions)] = SPAN_REST, labels
+            marks[positions[0]] = SPAN_START
+        return cls(original, tokens, marks)
+
     @property
     def positions(self) -> np.ndarray:
         """Where a token is to be predicted."""
@@ -117,38 +128,98 @@ def corrupt(
     Megatron draws the lengths of permuted spans from numpy's global generator. Here they come from
     `permutation_stream`, or else from `stream`.
     """
-    from indexed.noise.masked_lm_kernels import choose_spans, find_words, shuffle
-
     if style not in ("bert", "t5"):
         raise OptionError(f"the masking style is 'bert' or 't5', not {style!r}")
-    original = np.array(tokens, np.int64)
-    size = len(original)
-    places, edges = np.empty(size, np.int64), np.empty(size + 1, np.int64)
-    count = find_words(original, vocabulary.kinds, bool(masking.whole_words), places, edges)
-    if count < 0:
-        unknown = original[(original < 0) | (original >= len(vocabulary.kinds))][0]
-        raise TokenizerError(
-            f"id {unknown} is not in the vocabulary: was the data made with another tokenizer?"
-        )
-    tokens, marks, order = original.copy(), np.zeros(size, np.uint8), np.arange(count)
-    if not masking.probability:
-        return Corrupted(original, tokens, marks)
+    search = _SpanSearch(tokens, vocabulary, masking, max_predictions)
+    if masking.probability:
+        search.shuffle(stream)
+        search.mask(stream, vocabulary.mask, vocabulary.replacements if style == "bert" else _NO_IDS)
+        search.finish(stream, permutation_stream or stream)
+    return search.result
 
-    budget = masking.budget(size, max_predictions)
-    choose = partial(
-        choose_spans, tokens, marks, places, edges, order, budget, masking.ngram_cdf, bool(masking.geometric)
-    )
-    replacements = vocabulary.replacements if style == "bert" else _NO_IDS
-    _draw(stream, 2 * count, partial(shuffle, order), order)
-    _draw(stream, 3 * count, partial(choose, False, vocabulary.mask, replacements), tokens, marks)
-    _draw(stream, 2 * count, partial(shuffle, order), order)
-    if masking.permutation:
-        _draw(permutation_stream or stream, 2 * count, partial(choose, True, 0, _NO_IDS), marks)
-        targets = np.flatnonzero(marks == PERMUTED)
-        sources = targets.copy()
-        _draw(stream, 2 * len(sources), partial(shuffle, sources), sources)
-        tokens[targets] = original[sources]
-    return Corrupted(original, tokens, marks)
+
+def corrupt_by_rule(
+    tokens: np.ndarray,
+    vocabulary: Vocabulary,
+    masking: Masking,
+    random_state: np.random.RandomState,
+    rule: Callable[[np.random.RandomState], int | None],
+    *,
+    max_predictions: float,
+    permutation_stream: Words | None = None,
+) -> Corrupted:
+    """As `corrupt`, but `rule` gives each masked token's new id, or None to keep it. It may draw."""
+    search = _SpanSearch(tokens, vocabulary, masking, max_predictions)
+    if masking.probability:
+        random_state.shuffle(search.order)
+        search.mask_by_rule(random_state, rule)
+        with borrowed(random_state) as stream:
+            search.finish(stream, permutation_stream or stream)
+    return search.result
+
+
+class _SpanSearch:
+    """The words of one sample, and the passes over them that change `result`."""
+
+    def __init__(
+        self, tokens: np.ndarray, vocabulary: Vocabulary, masking: Masking, max_predictions: float
+    ) -> None:
+        from indexed.noise import masked_lm_kernels
+
+        self.kernels, self.masking = masked_lm_kernels, masking
+        original = np.array(tokens, np.int64)
+        size = len(original)
+        self.places, edges = np.empty(size, np.int64), np.empty(size + 1, np.int64)
+        whole_words = bool(masking.whole_words)
+        count = self.kernels.find_words(original, vocabulary.kinds, whole_words, self.places, edges)
+        if count < 0:
+            unknown = original[(original < 0) | (original >= len(vocabulary.kinds))][0]
+            raise TokenizerError(
+                f"id {unknown} is not in the vocabulary: was the data made with another tokenizer?"
+            )
+        self.edges, self.order = edges[: count + 1], np.arange(count)
+        self.budget = masking.budget(size, max_predictions)
+        self.result = Corrupted(original, original.copy(), np.zeros(size, np.uint8))
+
+    def _chooser(
+        self, order: np.ndarray, budget: float, permuting: bool, mask: int, replacements: np.ndarray
+    ) -> Callable[[np.ndarray, np.ndarray], None]:
+        _, tokens, marks = self.result
+        lengths = (self.masking.ngram_cdf, bool(self.masking.geometric))
+        words = (tokens, marks, self.places, self.edges, order)
+        return partial(self.kernels.choose_spans, *words, budget, *lengths, permuting, mask, replacements)
+
+    def shuffle(self, stream: Words) -> None:
+        _draw(stream, 2 * len(self.order), partial(self.kernels.shuffle, self.order), self.order)
+
+    def mask(self, stream: Words, mask: int, replacements: np.ndarray) -> None:
+        choose = self._chooser(self.order, self.budget, False, mask, replacements)
+        _draw(stream, 3 * len(self.order), choose, self.result.tokens, self.result.marks)
+
+    def mask_by_rule(self, random_state: np.random.RandomState, rule: Callable[[Any], int | None]) -> None:
+        """A word at a time, so that the rule finds the generator just past the span's length."""
+        original, tokens, _ = self.result
+        done = np.zeros(len(tokens), bool)
+        for word in self.order.reshape(-1, 1):
+            if (left := self.budget - int(np.count_nonzero(done))) <= 0:
+                break
+            one_float = random_state.randint(2**32, size=2, dtype=np.uint32).astype(np.uint64)
+            self._chooser(word, left, False, 0, _NO_IDS)(one_float, np.zeros(1, np.int64))
+            masked = self.result.span_positions
+            for at in masked[~done[masked]]:
+                new = rule(random_state)
+                tokens[at], done[at] = original[at] if new is None else new, True
+
+    def finish(self, stream: Words, permutation_stream: Words) -> None:
+        self.shuffle(stream)
+        if self.masking.permutation:
+            original, tokens, marks = self.result
+            choose = self._chooser(self.order, self.budget, True, 0, _NO_IDS)
+            _draw(permutation_stream, 2 * len(self.order), choose, marks)
+            targets = np.flatnonzero(marks == PERMUTED)
+            sources = targets.copy()
+            _draw(stream, 2 * len(sources), partial(self.kernels.shuffle, sources), sources)
+            tokens[targets] = original[sources]
 
 
 def _draw(

@@ -38,30 +38,51 @@ def bert_example(
     permutation_stream: Words | None = None,
 ) -> BERTExample:
     """[CLS] first [SEP] second [SEP], with at most `target` tokens of text, corrupted."""
-    text = np.concatenate(sentences, dtype=np.int64)
-    cut, swapped = len(text), False
-    if pairs:
-        if len(sentences) < 2:
-            raise OptionError(f"a sentence pair needs at least two sentences, not {len(sentences)}")
-        cut = sum(map(len, sentences[: 1 + stream.below(len(sentences) - 1)]))
-        swapped = stream.coins(1).item()
-    first, second = (text[cut:], text[:cut]) if swapped else (text[:cut], text[cut:])
-    if truncated := len(text) > target:
-        first, second = _trimmed(first, second, stream.coins(len(text) - target))
-    sep = [vocabulary.sep]
-    parts: list = [[vocabulary.cls], first, sep, second, sep]
+    tokens, second_starts, swapped, truncated = bert_layout(
+        sentences, target, vocabulary, stream, pairs=pairs
+    )
     corrupted = corrupt(
-        np.concatenate(parts if len(second) else parts[:3]),
+        tokens,
         vocabulary,
         masking,
         stream,
         max_predictions=masking.probability * target,
         permutation_stream=permutation_stream,
     )
-    return BERTExample(corrupted, len(first) + 2, swapped, truncated)
+    return BERTExample(corrupted, second_starts, swapped, truncated)
 
 
-def _trimmed(first: np.ndarray, second: np.ndarray, from_front: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def bert_layout(
+    sentences: Sequence[np.ndarray], target: int, vocabulary: Vocabulary, stream: Words, *, pairs: bool
+) -> tuple[np.ndarray, int, bool, bool]:
+    """The fields of a `BERTExample`, with the tokens not yet corrupted."""
+    first, second, swapped = segments(sentences, stream, pairs=pairs)
+    excess = len(first) + len(second) - target
+    if excess > 0:
+        first, second = trimmed(first, second, stream.coins(excess))
+    return joined(first, second, vocabulary.cls, vocabulary.sep), len(first) + 2, swapped, excess > 0
+
+
+def segments(
+    sentences: Sequence[np.ndarray], stream: Words, *, pairs: bool
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The text, cut between two sentences if `pairs`, and whether the two parts changed places."""
+    text = np.concatenate(sentences, dtype=np.int64, casting="unsafe")
+    cut, swapped = len(text), False
+    if pairs:
+        if len(sentences) < 2:
+            raise OptionError(f"a sentence pair needs at least two sentences, not {len(sentences)}")
+        cut = sum(map(len, sentences[: 1 + stream.below(len(sentences) - 1)]))
+        swapped = stream.coins(1).item()
+    return (text[cut:], text[:cut], True) if swapped else (text[:cut], text[cut:], False)
+
+
+def joined(first: np.ndarray, second: np.ndarray, cls: int | None, sep: int | None) -> np.ndarray:
+    parts: list = [[cls], first, [sep], second, [sep]]
+    return np.concatenate(parts if len(second) else parts[:3])
+
+
+def trimmed(first: np.ndarray, second: np.ndarray, from_front: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Drop a token for each coin: from the longer segment until they are level, then from each in turn."""
     lead = abs(len(first) - len(second))
     of_first = np.zeros(len(from_front), bool)
@@ -87,7 +108,7 @@ def t5_example(
     permutation_stream: Words | None = None,
 ) -> T5Example:
     """Move masked spans to the decoder. Those that have no sentinel or no room there stay unmasked."""
-    text = np.concatenate(sentences, dtype=np.int64)
+    text = np.concatenate(sentences, dtype=np.int64, casting="unsafe")
     corrupted = corrupt(
         text[:target],
         vocabulary,
@@ -97,6 +118,13 @@ def t5_example(
         style="t5",
         permutation_stream=permutation_stream,
     )
+    return T5Example(*moved_spans(corrupted, sentinels, decoder_length), len(text) > target)
+
+
+def moved_spans(
+    corrupted: Corrupted, sentinels: np.ndarray, decoder_length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The encoder's and the decoder's tokens. This uses `corrupted` up."""
     original, tokens, marks = corrupted
     positions = corrupted.span_positions
     starts = (marks[positions] == SPAN_START).nonzero()[0]
@@ -109,7 +137,7 @@ def t5_example(
     # A span's first token comes twice, and its sentinel takes the place of one.
     decoder = original[positions].repeat(1 + (marks[positions] == SPAN_START))
     decoder[starts + np.arange(len(starts))] = used
-    return T5Example(tokens[(marks <= SPAN_START) | (marks == PERMUTED)], decoder, len(text) > target)
+    return tokens[(marks <= SPAN_START) | (marks == PERMUTED)], decoder
 
 
 def check_t5_room(masking: Masking, target: int, *, sentinels: int, decoder_length: int) -> None:

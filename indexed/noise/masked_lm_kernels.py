@@ -100,7 +100,7 @@ def choose_spans(
         else:
             while ngram_cdf[size - 1] <= draw:
                 size += 1
-        end = min(word + size, len(order))
+        end = min(word + size, len(edges) - 1)
         while end > word and chosen + edges[end] - edges[word] > budget:
             end -= 1
         low, high = edges[word], edges[end]

@@ -68,9 +68,7 @@ class SentenceDataset(SampleDataset):
             "seed": self.seed,
             "min_sentences": min_sentences,
         }
-        chosen = repr(self.documents) if isinstance(self.documents, range) else array_digest(self.documents)
-        build = partial(_build, data, self.documents, options)
-        self._indices = cached_indices("sentences", data, [chosen, options], build, cache_dir)
+        self._indices = sentence_index(data, self.documents, cache_dir, **options)
         self.fingerprint = content_key(
             [type(self).__name__, self._indices.key, list(map(float, astuple(masking)))]
         )
@@ -90,6 +88,16 @@ class SentenceDataset(SampleDataset):
         seed = self.seed + at
         sentences = [self.data[number] for number in range(first, end)]
         return sentences, target, mt19937(seed), mt19937(~seed) if self.masking.permutation else None
+
+
+def sentence_index(
+    data: Data, documents: Documents | None, cache_dir: StrPath | None, **options: Any
+) -> CachedArrays:
+    """The `sentence_map` of these documents with these options, as "sample_index"."""
+    documents = _checked_documents(documents, data)
+    chosen = repr(documents) if isinstance(documents, range) else array_digest(documents)
+    build = partial(_build, data, documents, options)
+    return cached_indices("sentences", data, [chosen, options], build, cache_dir)
 
 
 def _checked_documents(documents: Documents | None, data: Data) -> Documents:
