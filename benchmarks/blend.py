@@ -23,32 +23,42 @@ print(time.perf_counter() - start)
 
 
 def rows(setting: Setting, scale: float = 1.0) -> Iterator[Row]:
+    yield from comparisons(setting, scale)
+    yield _first_use(setting)
+
+
+def comparisons(setting: Setting, scale: float, adapter: Any = None) -> Iterator[Row]:
+    """`adapter` is a module like `helpers_cpp`, to be timed in place of our own functions."""
     weighted_indices([1.0], 1)
     for sets, size, target in ((10, 30_000_000, 1), (1_000, 3_000_000, 3), (5_000, 1_000_000, 5)):
         uneven = np.random.default_rng(0).lognormal(size=sets)
         # Equal weights are the hard case, because every dataset ties for the lead.
         for kind, weights in (("uneven", uneven), ("equal", np.ones(sets)), ("no", uneven)):
-            yield _blend(kind, np.array(normalized(weights)), int(size * scale), target, setting.rounds)
-    yield _first_use(setting)
+            yield _blend(
+                kind, np.array(normalized(weights)), int(size * scale), target, setting.rounds, adapter
+            )
 
 
-def _blend(kind: str, weights: np.ndarray, size: int, target: float, rounds: int) -> Row:
+def _blend(kind: str, weights: np.ndarray, size: int, target: float, rounds: int, adapter: Any) -> Row:
     sets, results = len(weights), {}
     sizes = np.ceil(weights * size).astype(np.int64) if kind == "no" else None
 
-    def theirs() -> None:
+    def fill(module: Any, side: str) -> None:
         length = size if sizes is None else sizes.sum()
-        arrays = results["theirs"] = np.zeros(length, np.int16), np.zeros(length, np.int64)
+        arrays = results[side] = np.zeros(length, np.int16), np.zeros(length, np.int64)
         if sizes is None:
-            helpers_cpp.build_blending_indices(*arrays, weights, sets, size, False)
+            module.build_blending_indices(*arrays, weights, sets, size, False)
         else:
-            helpers_cpp.build_exhaustive_blending_indices(*arrays, sizes, sets)
+            module.build_exhaustive_blending_indices(*arrays, sizes, sets)
 
     def ours() -> None:
+        if adapter is not None:
+            fill(adapter, "ours")
+            return
         indices: Any = weighted_indices(weights, size) if sizes is None else exhaustive_indices(sizes)
         results["ours"] = indices[:2]
 
-    seconds = best_seconds(theirs, ours, rounds=rounds)
+    seconds = best_seconds(lambda: fill(helpers_cpp, "theirs"), ours, rounds=rounds)
     if not all(map(np.array_equal, results["theirs"], results["ours"])):
         raise RuntimeError(f"the blends of {sets} datasets with {kind} weights differ")
     return speedup(f"Blend {size:,} samples of {sets:,} sets, {kind} weights", *seconds, at_least=target)

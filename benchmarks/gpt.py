@@ -24,6 +24,7 @@ from indexed.samples.gpt import GPTDataset
 
 SEQ_LENGTH = 2048
 BATCH = 32
+Maker = Callable[[str, Path], Any]
 _FIRST_USE = """
 import sys, time
 from indexed.samples.gpt import GPTDataset
@@ -34,10 +35,15 @@ print(time.perf_counter() - start)
 
 
 def rows(setting: Setting, *, documents: int = 30_000_000, items: int = 20_000) -> Iterator[Row]:
+    yield from comparisons(setting, _ours, documents=documents, items=items)
+    yield _first_use(str(setting.scratch / "small"), setting.scratch)
+
+
+def comparisons(setting: Setting, ours: Maker, *, documents: int, items: int) -> Iterator[Row]:
     small = _random_dataset(setting.scratch / "small", 100_000, with_tokens=True)
-    yield from _items(small, setting, items)  # Also loads every kernel.
-    yield from _indices(_random_dataset(setting.scratch / "large", documents, with_tokens=False), setting)
-    yield _first_use(small, setting.scratch)
+    yield from _items(small, setting, items, ours)  # Also loads every kernel.
+    large = _random_dataset(setting.scratch / "large", documents, with_tokens=False)
+    yield from _indices(large, setting, ours)
 
 
 def _random_dataset(prefix: Path, count: int, *, with_tokens: bool) -> str:
@@ -56,8 +62,8 @@ def _random_dataset(prefix: Path, count: int, *, with_tokens: bool) -> str:
     return str(prefix)
 
 
-def _theirs(prefix: str, cache: Path) -> Any:
-    config = megatron.GPTDatasetConfig(
+def core_dataset(prefix: str, cache: Path, module: Any = megatron) -> Any:
+    config = module.GPTDatasetConfig(
         random_seed=1234,
         sequence_length=SEQ_LENGTH,
         blend=([prefix], None),
@@ -69,15 +75,15 @@ def _theirs(prefix: str, cache: Path) -> Any:
         eod_mask_loss=False,
         create_attention_mask=False,
     )
-    data = IndexedDataset(prefix)
-    return megatron.GPTDataset(data, prefix, np.arange(len(data), dtype=np.int32), None, Split.train, config)
+    data = module.IndexedDataset(prefix)
+    return module.GPTDataset(data, prefix, np.arange(len(data), dtype=np.int32), None, Split.train, config)
 
 
 def _ours(prefix: str, cache: Path) -> GPTDataset:
     return GPTDataset(prefix, seq_length=SEQ_LENGTH, cache_dir=cache)
 
 
-def _build(make: Callable[[str, Path], Any], prefix: str, cache: Path) -> tuple[float, float, list[str]]:
+def _build(make: Maker, prefix: str, cache: Path) -> tuple[float, float, list[str]]:
     """Seconds and added peak memory, from opening the data to having the indices saved in an empty cache."""
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     dataset = make(prefix, cache)
@@ -89,9 +95,9 @@ def _build(make: Callable[[str, Path], Any], prefix: str, cache: Path) -> tuple[
     return seconds, megabytes, digests
 
 
-def _indices(prefix: str, setting: Setting) -> Iterator[Row]:
+def _indices(prefix: str, setting: Setting, make_ours: Maker) -> Iterator[Row]:
     runs = []
-    for make in (_theirs, _ours) * setting.rounds:
+    for make in (core_dataset, make_ours) * setting.rounds:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             runs.append(pool.submit(_build, make, prefix, setting.scratch / "cold").result())
     if any(run[2] != runs[0][2] for run in runs):
@@ -104,8 +110,8 @@ def _indices(prefix: str, setting: Setting) -> Iterator[Row]:
     yield Row(f"{job}: peak memory added", *sizes, f"{share:.2f} x the memory", "below 1 x", share < 1)
 
 
-def _items(prefix: str, setting: Setting, count: int) -> Iterator[Row]:
-    theirs, ours = _theirs(prefix, setting.scratch / "warm"), _ours(prefix, setting.scratch / "warm")
+def _items(prefix: str, setting: Setting, count: int, make_ours: Maker) -> Iterator[Row]:
+    theirs, ours = (make(prefix, setting.scratch / "warm") for make in (core_dataset, make_ours))
     batches = [list(range(first, first + BATCH)) for first in range(0, count - BATCH + 1, BATCH)]
     for batch in batches[:20]:
         for index, batched in zip(batch, ours.__getitems__(batch), strict=True):

@@ -13,6 +13,8 @@ from indexed.errors import OptionError
 SURPLUS = 0.005
 
 Numbers = Sequence[float] | np.ndarray
+# The caller's own arrays, to be filled with the two indices.
+Out = tuple[np.ndarray, np.ndarray] | None
 
 
 class BlendSizes(NamedTuple):
@@ -60,15 +62,17 @@ def blend_sizes(
     return BlendSizes([math.ceil(share * (1 + surplus)) for share in shares], sum(shares), fractions)
 
 
-def weighted_indices(weights: Numbers, size: int) -> BlendIndices:
+def weighted_indices(weights: Numbers, size: int, *, out: Out = None) -> BlendIndices:
     """Each sample goes to the dataset furthest behind its weight. `weights` are used as they are."""
     array = np.array(weights, np.float64)
     if not len(array) or not ((array >= 0) & (array < 2**53)).all():
         raise OptionError(f"a blend needs weights that are fractions of 1, not {array}")
-    return _interleave(array, np.full(len(array), np.inf), size)
+    return _interleave(array, np.full(len(array), np.inf), size, out)
 
 
-def exhaustive_indices(sizes: Sequence[int] | np.ndarray, size: int | None = None) -> BlendIndices:
+def exhaustive_indices(
+    sizes: Sequence[int] | np.ndarray, size: int | None = None, *, out: Out = None
+) -> BlendIndices:
     """Every sample of datasets of these `sizes` once, or the first `size` of that order.
 
     megatron-core makes the shorter order by weights, which differs only where it overdraws a dataset.
@@ -77,14 +81,20 @@ def exhaustive_indices(sizes: Sequence[int] | np.ndarray, size: int | None = Non
     total = int(limits.sum())
     if not len(limits) or limits.min() < 0:
         raise OptionError(f"a blend needs sizes of at least 0, not {np.asarray(sizes)}")
-    return _interleave(limits / max(total, 1), limits, total if size is None else min(size, total))
+    return _interleave(limits / max(total, 1), limits, total if size is None else min(size, total), out)
 
 
-def _interleave(weights: np.ndarray, limits: np.ndarray, size: int) -> BlendIndices:
+def _interleave(weights: np.ndarray, limits: np.ndarray, size: int, out: Out) -> BlendIndices:
     from indexed.order.blend_kernels import interleave
 
-    ids = np.empty(size, np.int16 if len(weights) <= 2**15 else np.int32)
-    samples = np.empty(size, np.int64)
+    if out is None:
+        out = np.empty(size, np.int16 if len(weights) <= 2**15 else np.int32), np.empty(size, np.int64)
+    for array, count in zip(out, (len(weights), size), strict=True):
+        if len(array) < size or np.iinfo(array.dtype).max < count - 1:
+            raise OptionError(
+                f"an array of {len(array):,} {array.dtype} cannot take {size:,} numbers below {count:,}"
+            )
+    ids, samples = out[0][:size], out[1][:size]
     demand = np.zeros(len(weights), np.int64)
     # Refiltering costs sets / block a step, and scanning the shortlist about one block.
     block = size if len(weights) <= 24 else 2 * math.isqrt(len(weights))

@@ -20,7 +20,7 @@ class Batch(NamedTuple):
 
 
 class WindowReader:
-    """`data` needs only `sequence_lengths` and `get`. Unless that is overridden, mapped tokens are just copied."""
+    """`data` needs only `sequence_lengths` and `get`. Mapped tokens skip `get`, unless it is overridden."""
 
     def __init__(
         self, data: Any, indices: Mapping[str, np.ndarray], *, seq_length: int, extra_token: bool
@@ -65,7 +65,7 @@ class WindowReader:
                 filled[row] = start + length
         elif not self._copy(tokens, filled, pieces, *self._mapped):
             raise self._damaged("its index is damaged, and points outside its tokens")
-        return Batch(tokens, filled, pieces)
+        return tuple.__new__(Batch, (tokens, filled, pieces))  # Saves a call in Python.
 
     def _damaged(self, cause: str) -> FormatError:
         return FormatError(f"cannot read {getattr(self._data, 'path_prefix', 'the dataset')}: {cause}")

@@ -96,7 +96,7 @@ class CachedArrays:
         self._build = build
         self._paths = [folder / f"{self.key}.arrays" for folder in folders]
         self._mmap = mmap
-        self.arrays  # noqa: B018
+        self.arrays = self._load_or_build()  # Before Python 3.12, the property lets in one thread at a time.
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.arrays[name]
@@ -106,6 +106,9 @@ class CachedArrays:
 
     @cached_property
     def arrays(self) -> Arrays:
+        return self._load_or_build()
+
+    def _load_or_build(self) -> Arrays:
         for path in self._paths:
             if (found := self._load(path)) is not None:
                 return found

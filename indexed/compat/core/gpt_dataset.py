@@ -106,10 +106,10 @@ class GPTDataset(MegatronDataset):
         if self._is_hooked():
             return [self._item_through_hook(index) for index in indices]
         windows, filled, pieces = self._reader.batch(indices)
-        if not self._tensors.with_boundaries:
-            return self._tensors.items(windows, filled)
+        if not (tensors := self._tensors).with_boundaries:
+            return tensors.items(windows, filled)
         lengths = np.split(pieces[:, 3], pieces[:, 0].searchsorted(np.arange(1, len(windows))))
-        return self._tensors.items(windows, filled, lengths)
+        return tensors.items(windows, filled, lengths)
 
     def _item_through_hook(self, index: int) -> Tensors:
         text, _, *lengths = self._query_document_sample_shuffle_indices(index)
@@ -128,7 +128,10 @@ class GPTDataset(MegatronDataset):
         return found if host.hook_returns_lengths() else found[:2]
 
     def _build_document_sample_shuffle_indices(self) -> tuple:
-        return tuple(None if self.config.defer_npy_index_mmap else self._cached[name] for name in NAMES)
+        if self.config.defer_npy_index_mmap:
+            return None, None, None
+        self._cached = self._open_indices()  # Before Python 3.12, the property lets in one thread at a time.
+        return tuple(self._cached[name] for name in NAMES)
 
     def _get_num_tokens_per_epoch(self) -> int:
         return count_tokens(self.dataset.sequence_lengths, as_range(self.indices))
@@ -158,6 +161,9 @@ class GPTDataset(MegatronDataset):
 
     @cached_property
     def _cached(self) -> CachedArrays:
+        return self._open_indices()
+
+    def _open_indices(self) -> CachedArrays:
         seed = whole_number("random_seed", self.config.random_seed, at_least=0, below=2**32)
         documents = as_range(np.asarray(self.indices))
         return open_indices(self.dataset, documents, seed, self._plan_options(), self.config.path_to_cache)

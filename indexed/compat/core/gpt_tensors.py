@@ -22,7 +22,7 @@ def masks_and_positions(maker: ItemMaker, tokens: np.ndarray) -> dict[str, Any]:
 
 
 class TensorMaker:
-    """As in Megatron, labels share memory with their tokens, and what no token changes is shared by all items."""
+    """As in Megatron, labels share their tokens' memory, and items share what no token changes."""
 
     def __init__(self, config: Any, pad: int) -> None:
         from indexed.samples.gpt_kernels import mask_by_value
@@ -49,15 +49,17 @@ class TensorMaker:
         if not self._plain:
             return self._items_with_options(windows, filled, losses, lengths)
         self._mask_by_value(windows, filled, self._pad, losses)
-        return [
-            {
-                "tokens": from_numpy(windows[row, :-1]),
-                "labels": from_numpy(windows[row, 1:]),
-                "loss_mask": from_numpy(losses[row]),
-                "position_ids": self._positions,
-            }
-            for row in range(len(windows))
-        ]
+        if len(windows) == 1:  # Indexing is faster for one row, and iterating for many.
+            return [self._plain_item(windows[0, :-1], windows[0, 1:], losses[0])]
+        return list(map(self._plain_item, windows[:, :-1], windows[:, 1:], losses))
+
+    def _plain_item(self, tokens: np.ndarray, labels: np.ndarray, losses: np.ndarray) -> Tensors:
+        return {
+            "tokens": from_numpy(tokens),
+            "labels": from_numpy(labels),
+            "loss_mask": from_numpy(losses),
+            "position_ids": self._positions,
+        }
 
     @cached_property
     def _causal_mask(self) -> torch.Tensor:

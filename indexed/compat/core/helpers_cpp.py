@@ -4,8 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from indexed.errors import OptionError
-from indexed.order.blend import BlendIndices, Numbers, exhaustive_indices, weighted_indices
+from indexed.order.blend import Numbers, exhaustive_indices, weighted_indices
 from indexed.order.gpt import count_samples, sample_index
 from indexed.order.sentences import block_map, sentence_map
 
@@ -39,19 +38,6 @@ build_sample_idx_int32 = partial(_sample_idx, np.int32)
 build_sample_idx_int64 = partial(_sample_idx, np.int64)
 
 
-def _fill(dataset_index: np.ndarray, dataset_sample_index: np.ndarray, built: BlendIndices) -> None:
-    size = len(built.dataset_index)
-    for target, values, largest in (
-        (dataset_index, built.dataset_index, len(built.demand) - 1),
-        (dataset_sample_index, built.dataset_sample_index, built.demand.max() - 1),
-    ):
-        if len(target) < size or np.iinfo(target.dtype).max < largest:
-            raise OptionError(
-                f"an array of {len(target):,} {target.dtype} cannot take {size:,} numbers up to {largest:,}"
-            )
-        target[:size] = values
-
-
 def build_blending_indices(
     dataset_index: np.ndarray,
     dataset_sample_index: np.ndarray,
@@ -60,13 +46,13 @@ def build_blending_indices(
     size: int,
     verbose: bool,
 ) -> None:
-    _fill(dataset_index, dataset_sample_index, weighted_indices(weights[:num_datasets], size))
+    weighted_indices(weights[:num_datasets], size, out=(dataset_index, dataset_sample_index))
 
 
 def build_exhaustive_blending_indices(
     dataset_index: np.ndarray, dataset_sample_index: np.ndarray, sizes: np.ndarray, num_datasets: int
 ) -> None:
-    _fill(dataset_index, dataset_sample_index, exhaustive_indices(sizes[:num_datasets]))
+    exhaustive_indices(sizes[:num_datasets], out=(dataset_index, dataset_sample_index))
 
 
 def build_mapping(

@@ -67,7 +67,7 @@ class DType(Enum):
 
 
 class _IndexReader(Index):
-    """The header is always read, so `sequences_per_dataset` is only checked and `dtype_code` is not needed."""
+    """The header is always read, so `sequences_per_dataset` is only checked and `dtype_code` unneeded."""
 
     def __init__(
         self,
