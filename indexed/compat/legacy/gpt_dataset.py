@@ -38,7 +38,7 @@ def _table(name: str) -> Any:
 
     def replace(self: "GPTDataset", table: np.ndarray | Path) -> None:
         self._replaced = {**self._replaced, name: table}
-        vars(self).pop("_reader", None)
+        self.__dict__.pop("_reader", None)
 
     return property(get, replace)
 
@@ -193,6 +193,20 @@ def _build_split(
     return BlendableDataset(children, weights, sum(requests), data_cache_path=options["data_cache_path"])
 
 
+def _builder(
+    data_impl: str, splits: str | None, seq_length: int, seed: int, tokenizer: Any, cache_dir: StrPath | None
+) -> Callable[..., GPTDataset | BlendableDataset | None]:
+    """`_build_split` with all that the splits share. It opens each prefix once."""
+    open_data = cache(partial(get_indexed_dataset_, data_impl=data_impl, skip_warmup=True))
+    options: dict[str, Any] = {
+        "splits_string": splits,
+        "seq_length": seq_length,
+        "seed": seed,
+        "tokenizer": tokenizer,
+    }
+    return partial(_build_split, open_data=open_data, data_cache_path=cache_dir, **options)
+
+
 def _share(splits_string: str, split: int, count: int) -> range:
     return range(*get_train_valid_test_split_(splits_string, count)[split : split + 2])
 
@@ -211,18 +225,8 @@ def build_dataset(
     data_cache_path: StrPath | None = None,
 ) -> GPTDataset | BlendableDataset | None:
     """One split that has whole datasets to itself."""
-    return _build_split(
-        dataset_name,
-        data_prefix,
-        num_samples,
-        open_data=partial(get_indexed_dataset_, data_impl=data_impl, skip_warmup=skip_warmup),
-        choose=range,
-        splits_string=splits_string,
-        seq_length=seq_length,
-        seed=seed,
-        tokenizer=tokenizer,
-        data_cache_path=data_cache_path,
-    )
+    build = _builder(data_impl, splits_string, seq_length, seed, tokenizer, data_cache_path)
+    return build(dataset_name, data_prefix, num_samples, choose=range)
 
 
 def build_train_valid_test_datasets(
@@ -242,15 +246,7 @@ def build_train_valid_test_datasets(
     data_cache_path: StrPath | None = None,
 ) -> tuple[Any, ...]:
     """As in Megatron, `return_doc_ids` reaches only a blend in `data_prefix`, which overrides the others."""
-    build = partial(
-        _build_split,
-        open_data=cache(partial(get_indexed_dataset_, data_impl=data_impl, skip_warmup=skip_warmup)),
-        splits_string=splits_string,
-        seq_length=seq_length,
-        seed=seed,
-        tokenizer=tokenizer,
-        data_cache_path=data_cache_path,
-    )
+    build = _builder(data_impl, splits_string, seq_length, seed, tokenizer, data_cache_path)
     own_blends = (train_data_prefix, valid_data_prefix, test_data_prefix)
     splits = []
     for split, (name, own) in enumerate(zip(SPLIT_NAMES, own_blends, strict=True)):

@@ -42,7 +42,7 @@ class IndexedDataset(reader.MMapIndexedDataset, Dataset):
         return self.path_prefix
 
     @cached_property
-    def sizes(self) -> np.ndarray:  # type: ignore[override]
+    def sizes(self) -> np.ndarray:
         """The dimensions of all items, one after the other."""
         return self.index.column("shapes") if self.index.header.is_tnt else self.sequence_lengths
 
