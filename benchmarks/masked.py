@@ -89,11 +89,11 @@ def _items(ours: Any, theirs: Any, count: int, rounds: int) -> Row:
 
 
 def item_speedup(job: str, ours: Any, theirs: Any, count: int, rounds: int) -> Row:
-    seconds = best_seconds(
-        lambda: [theirs[index] for index in range(count)],
-        lambda: [ours[index] for index in range(count)],
-        rounds=rounds,
-    )
+    def read(dataset: Any) -> None:
+        for index in range(count):
+            dataset[index]  # Dropped at once, as in training.
+
+    seconds = best_seconds(lambda: read(theirs), lambda: read(ours), rounds=rounds)
     return speedup(job, seconds[0] / count, seconds[1] / count, at_least=5)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from indexed.samples.sentences import Documents, sentence_index
 
 
 class MaskedLmInstance(NamedTuple):
-    index: Any  # type: ignore[assignment]
+    index: Any
     label: Any
 
 
@@ -51,9 +50,8 @@ def sample_rows(data: Any, documents: Documents | None, cache_dir: str | None, *
         return sentence_map(edges[:-1][chosen], edges[1:][chosen], lengths, **options)
     if getattr(data, "chosen_documents", None) is not None:
         data = copy.copy(data)  # The caller will choose other documents, and a worker may have to rebuild.
-    return stored_rows(
-        partial(getitem, sentence_index(data, documents, cache_dir, **options), "sample_index")
-    )
+    index = sentence_index(data, documents, cache_dir, **options)
+    return stored_rows(partial(index.__getitem__, "sample_index"))
 
 
 def sample_of(data: Any, rows: np.ndarray, idx: int) -> tuple[list[np.ndarray], int]:

@@ -222,7 +222,8 @@ def build_dataset(
 ) -> Any:
     """Yuan's: one dataset of all the documents."""
     kind = (binary_head, max_seq_length_dec, dataset_type)
-    recipe = _Recipe(data_impl, max_seq_length, *_hosts_probabilities(), seed, skip_warmup, *kind)
+    masked, short = _hosts_probabilities()
+    recipe = _Recipe(data_impl, max_seq_length, masked, short, seed, skip_warmup, *kind)
     data = recipe.open(data_prefix) if indexed_dataset is None else indexed_dataset
     return recipe.dataset(name, data_prefix, data, max_num_samples)
 

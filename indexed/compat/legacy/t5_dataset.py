@@ -67,12 +67,18 @@ def _masking(probability: float) -> Masking:
     return Masking(probability, max_ngram=10, geometric=True)
 
 
+@lru_cache(maxsize=1)
+def _history(length: int) -> np.ndarray:
+    return np.tri(length, dtype=np.int64)
+
+
 def _item(example: T5Example, length: int, decoder_length: int, bos: int, eos: int, pad: int) -> Item:
     check_fits(len(example.encoder), length)
     item = t5_item(example, length, decoder_length, bos=bos, eos=eos, pad=pad)
     encoder, decoder = item["text_enc"], item["text_dec"]
     item["enc_mask"] = make_attention_mask(encoder, encoder)
-    item["dec_mask"] = np.tril(make_attention_mask(decoder, decoder))
+    item["dec_mask"] = make_attention_mask(decoder, decoder)
+    item["dec_mask"] &= _history(decoder_length)
     item["enc_dec_mask"] = make_attention_mask(decoder, encoder)
     return item
 
@@ -132,9 +138,10 @@ def pad_and_convert_to_numpy(
 
 def make_attention_mask(source_block: np.ndarray, target_block: np.ndarray) -> np.ndarray:
     """1 where the row's id and the column's are both above 0."""
-    mask = np.zeros((len(source_block), len(target_block)), np.int64)
-    mask[source_block > 0] = (target_block > 0).astype(np.int64)
-    return mask
+    # Each row is a copy of one of these two, which is faster than multiplying.
+    rows = np.zeros((2, len(target_block)), np.int64)
+    rows[1] = target_block > 0
+    return rows.take(source_block > 0, axis=0)
 
 
 def make_attention_mask_3d(source_block: Any, target_block: Any) -> Any:
