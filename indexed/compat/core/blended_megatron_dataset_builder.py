@@ -21,6 +21,10 @@ TopLevelDataset = BlendedDataset | MidLevelDataset
 DistributedDataset = TopLevelDataset | LowLevelDataset | torch.utils.data.Dataset
 
 
+class _SizeMissingError(OptionError, AssertionError):
+    """Megatron's callers know this fault as an AssertionError."""
+
+
 def _rank_zero_first(build: Callable[[], Any], synchronize: bool) -> Any:
     if not (synchronize and torch.distributed.is_initialized()):
         return build()
@@ -55,7 +59,7 @@ class BlendedMegatronDatasetBuilder:
             if blend is not None and blend[1] is not None:
                 check_weights(blend[1], blend[0])
                 if sizes[split.value] is None:
-                    raise OptionError(
+                    raise _SizeMissingError(
                         f"the {split.name} split is a blend by weights, which has no length of its own: "
                         "give it a size, or list the datasets without weights"
                     )

@@ -30,7 +30,7 @@ def _index_property(name: str) -> Any:
         return self._assigned[name] if name in self._assigned else self._cached[name]
 
     def assign(self: "GPTDataset", index: np.ndarray | None) -> None:
-        vars(self).pop("_reader", None)
+        self.__dict__.pop("_reader", None)
         self._assigned = {other: kept for other, kept in self._assigned.items() if other != name}
         if index is not None and not ("_cached" in vars(self) and index is self._cached[name]):
             self._assigned[name] = index

@@ -152,7 +152,7 @@ class IndexedDataset(MMapIndexedDataset, torch.utils.data.Dataset):
     ) -> None:
         _require_local(path_prefix, object_storage_config)
         for opened_before in ("tokens", "_plain_views", "bin_reader"):
-            vars(self).pop(opened_before, None)
+            self.__dict__.pop(opened_before, None)
         index = _IndexReader(get_idx_path(path_prefix), multimodal, sequences_per_dataset, mmap=mmap)
         self._attach(index, os.fspath(path_prefix))
         self.multimodal, self.object_storage_config = multimodal, object_storage_config
@@ -182,6 +182,12 @@ class IndexedDatasetBuilder(MMapIndexedDatasetBuilder):
     def __init__(self, bin_path: str, dtype: type = np.int32, multimodal: bool = False) -> None:
         _require_local(bin_path)
         super().__init__(bin_path, dtype, multimodal)
+
+    def add_document(self, tensor: Any, lengths: Any, modes: Any = None) -> None:
+        """Like Megatron's, this also takes ids as lists of numerals."""
+        if isinstance(tensor, list) and tensor and isinstance(tensor[0], str):
+            tensor = [int(word) if str(word).isdecimal() else word for word in tensor]
+        super().add_document(tensor, lengths, modes)
 
     def add_documents(  # type: ignore[override]
         self,

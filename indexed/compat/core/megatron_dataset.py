@@ -95,8 +95,8 @@ class MegatronDataset(ABC, torch.utils.data.Dataset):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if span := vars(self).pop("_indices_span", None):
+        self.__dict__.update(state)
+        if span := self.__dict__.pop("_indices_span", None):
             self.indices = np.arange(*span)
 
     @staticmethod

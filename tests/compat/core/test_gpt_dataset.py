@@ -191,6 +191,8 @@ def test_what_cannot_be_honoured_is_refused(prefixes):
         build(ours, blend=(prefixes[:1], None), split="9999,1")
     with pytest.raises(OptionError, match="object storage"):
         IndexedDataset("s3://bucket/data")
+    with pytest.raises(AssertionError, match="give it a size"):
+        build(ours, (None, 0, 0), blend=(prefixes, [1.0, 2.0, 3.0]), split="1")
     with pytest.raises(IndexError, match="mid_level_dataset_surplus"):
         build(ours, (900, 0, 0), blend=(prefixes, [1.0, 2.0, 3.0]), split="1", mid_level_dataset_surplus=-0.5)
 

@@ -97,3 +97,10 @@ def test_builder_and_readers(tmp_path):
         for name in ("sequence_count", "document_count", "dtype", "dtype_size"):
             assert getattr(found.index, name) == getattr(expected.index, name)
         assert found.bin_reader.read(np.uint16, 3, 4).tolist() == [9, 9, 3]
+
+
+def test_ids_may_be_numerals(tmp_path):
+    ours = both("indexed_dataset")[0]
+    with ours.IndexedDatasetBuilder(f"{tmp_path}/data.bin", np.uint16) as builder:
+        builder.add_document(["12", "7"], [2])
+    assert ours.IndexedDataset(f"{tmp_path}/data")[0].tolist() == [12, 7]
