@@ -10,7 +10,17 @@ from pathlib import Path
 
 from benchmarks.harness import Row, Setting, print_table
 
-GROUPS = ["preprocess", "classic", "format", "gpt", "masked", "blend", "samplers"]
+GROUPS = [
+    "preprocess",
+    "classic",
+    "format",
+    "gpt",
+    "masked",
+    "blend",
+    "samplers",
+    "adapters",
+    "masked_adapters",
+]
 
 
 def ten_shuffled_passes(corpus: Path, path: Path) -> Path:
