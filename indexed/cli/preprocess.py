@@ -12,8 +12,8 @@ from indexed.cli.progress import ProgressDisplay
 from indexed.cli.terminal import say, say_json
 from indexed.cli.tokenizer_flags import tokenizer_from_flags
 from indexed.errors import OptionError
+from indexed.pipeline.encoding import OnProgress
 from indexed.pipeline.preprocess import preprocess
-from indexed.pipeline.run import OnProgress
 from indexed.pipeline.summary import Progress, Summary
 from indexed.pipeline.yuan import preprocess_yuan
 
@@ -30,6 +30,7 @@ _HARMLESS_FOR_YUAN = (
     "json",
     "dataset_impl",
     "log_interval",
+    "config",
 )
 
 
@@ -60,12 +61,16 @@ def _summaries(args: argparse.Namespace, progress: OnProgress) -> Iterator[Summa
     # GPT-NeoX has --dataset-impl too, but not Megatron's older tokenizers.
     is_legacy = args.dataset_impl is not None and args.jsonl_keys is None
     args.json_keys = args.jsonl_keys or args.json_keys
+    if args.find_optimal_num_workers:
+        args.max_documents = None  # There it sizes Megatron's trial runs.
     yield preprocess(
         args.input,
         args.output_prefix,
         tokenizer=tokenizer_from_flags(args, legacy=is_legacy),
         progress=progress,
-        **_picked(args, "append_eod", "engine", *_SHARED, *_MEGATRON_ONLY),
+        **_picked(
+            args, "append_eod", "engine", "max_documents", "max_tokens", "shard", *_SHARED, *_MEGATRON_ONLY
+        ),
     )
 
 

@@ -54,12 +54,21 @@ def _add_output_flags(parser: argparse.ArgumentParser) -> None:
         choices=["uint8", "int8", "int16", "uint16", "int32", "int64"],
         help="default: uint16 for a vocabulary under 65,500, else int32",
     )
+    add("--max-documents", type=int, metavar="N", help="stop after this many documents")
+    add(
+        "--max-tokens",
+        type=int,
+        metavar="N",
+        help="stop before the document that would pass this many tokens",
+    )
     add("--force", action="store_true", help="replace existing output, or another job's unfinished work")
     add("--json", action="store_true", help="print the summary as JSON")
 
 
 def _add_running_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running").add_argument
+    add("--config", metavar="FILE", help="a YAML file of these options; flags given beside it win")
+    add("--shard", metavar="I/N", help="do part I, from 0, of N; `indexed merge` joins the parts")
     add("--workers", type=int, metavar="N", help="worker processes (default and limit: the usable CPUs)")
     add(
         "--engine",
@@ -93,7 +102,6 @@ def _add_needless_flags(parser: argparse.ArgumentParser) -> None:
         "seq-length",
         "num-docs",
         "mean-noise-span-length",
-        "max-documents",
     ):
         add(f"--{flag}", type=int, metavar="N", help="no effect")
     add("--workers-to-check", type=int, nargs="+", metavar="N", help="no effect")

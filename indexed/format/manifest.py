@@ -25,8 +25,11 @@ class Input(msgspec.Struct, frozen=True):
     format: str
     size: int | None
     version: str | None
+    # A shard's part of the file, in stored bytes. Lines then count from that part's start.
+    share: tuple[int, int] | None = None
     documents: int = 0
     skipped: int = 0
+    lines: int = 0
 
 
 class Totals(msgspec.Struct):

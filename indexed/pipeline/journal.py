@@ -10,7 +10,7 @@ import msgspec
 import xxhash
 
 from indexed.errors import FormatError
-from indexed.pipeline.job import Fingerprint
+from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.report import UnitReport
 
 _MAGIC = b"INDEXED JOURNAL 1\n"

@@ -33,23 +33,26 @@ class Ledger:
         self.inputs = list(inputs)
         self.cursor = Cursor()
         self.units = 0
+        self.has_ended = False
         self.totals = [Totals() for _ in range(outputs)]
         self.token_bytes = [0] * outputs
         self.file_bytes_done = 0
         self._bytes_of_source = 0
 
     def add(self, report: UnitReport) -> None:
-        if report.source != self.cursor.source:
-            self._bytes_of_source = 0
-        self.file_bytes_done += report.file_bytes_done - self._bytes_of_source
-        self._bytes_of_source = report.file_bytes_done
+        if report.source != self.cursor.source or not self.units:
+            self._bytes_of_source = (self.inputs[report.source].share or (0,))[0]
+        self.file_bytes_done += max(report.file_bytes_done - self._bytes_of_source, 0)
+        self._bytes_of_source = max(report.file_bytes_done, self._bytes_of_source)
         self.cursor.advance(report)
         self.units += 1
+        self.has_ended = report.is_last
         source = self.inputs[report.source]
         self.inputs[report.source] = msgspec.structs.replace(
             source,
             documents=source.documents + report.documents,
             skipped=source.skipped + len(report.problems),
+            lines=source.lines + report.line_count,
         )
         for output, (totals, piece) in enumerate(zip(self.totals, report.pieces, strict=True)):
             self.token_bytes[output] += piece.block.size

@@ -1,77 +1,87 @@
-"""A job's datasets: what is there already, and the files that a finished job stages."""
+"""What a job makes of its finished token files."""
 
 import os
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from indexed.errors import FormatError, OutputExistsError
 from indexed.format.index import Index
-from indexed.format.manifest import Block, Manifest, Tables, file_blocks, manifest_of, write_manifest
+from indexed.format.index_writer import IndexSpool
+from indexed.format.manifest import Manifest, Tables, file_blocks, manifest_of, write_manifest
 from indexed.format.paths import bin_path, idx_path, manifest_path
-from indexed.pipeline.job import Fingerprint, Job
-from indexed.pipeline.journal import read_reports
-from indexed.pipeline.ledger import joined_line_marks, skipped_lines
-from indexed.pipeline.recorder import Recorder
-from indexed.pipeline.workspace import Workspace
+from indexed.pipeline.fingerprint import Fingerprint
 
 
-def _why_unfinished(prefix: str, job: Fingerprint) -> str | None:
-    if not (os.path.exists(bin_path(prefix)) and os.path.exists(idx_path(prefix))):
-        return "a file of the dataset is missing"
-    try:
-        manifest = manifest_of(Index(idx_path(prefix), mmap=False))
-    except FormatError as error:
-        return str(error)
-    return job.difference(Fingerprint.of(manifest)) if manifest else "it has no manifest that fits it"
+class Finished(NamedTuple):
+    """One dataset's complete tokens, in the workspace, and all that is known of them."""
+
+    tokens: Path
+    spool: IndexSpool
+    manifest: Manifest
+    tables: Tables  # Without the blocks of an index.
 
 
-def is_finished(job: Job, fingerprint: Fingerprint) -> bool:
-    """Whether this very job's output is there. Raises if the job would replace anything else."""
-    reasons = {prefix: _why_unfinished(prefix, fingerprint) for prefix in job.prefixes}
-    for prefix, reason in reasons.items():
-        for path in (idx_path(prefix), bin_path(prefix)):
-            if reason and os.path.lexists(path):
-                raise OutputExistsError(
-                    f"{path} exists and is not this job's finished output: {reason}. "
-                    "Give --force to replace it, or another --output-prefix"
-                )
-    return not any(reasons.values())
+class Staged(NamedTuple):
+    """Files beside the tokens, and their final names. Those in `commits` vouch for the rest."""
+
+    files: dict[Path, str]
+    commits: dict[Path, str]
 
 
-def _token_blocks(space: Workspace, output: int) -> Iterator[Block]:
-    blocks = (report.pieces[output].block for report in read_reports(space.journal))
-    return (block for block in blocks if block.size)
+@dataclass(frozen=True)
+class Output(ABC):
+    prefixes: Sequence[str]  # One for each piece that the recipe makes of a unit. Each gets a manifest.
+
+    def with_suffix(self, suffix: str) -> "Output":
+        return replace(self, prefixes=[prefix + suffix for prefix in self.prefixes])
+
+    @abstractmethod
+    def data_files(self, prefix: str) -> list[str]: ...
+
+    @abstractmethod
+    def fitting_manifest(self, prefix: str) -> Manifest | None:
+        """The manifest, if it describes the data files, which all exist."""
+
+    @abstractmethod
+    def stage(self, prefix: str, finished: Finished) -> Staged: ...
+
+    def is_finished(self, job: Fingerprint) -> bool:
+        """Whether this very job's output is there. Raises if the job would replace anything else."""
+        reasons = {prefix: self._why_unfinished(prefix, job) for prefix in self.prefixes}
+        for prefix, reason in reasons.items():
+            for path in self.data_files(prefix):
+                if reason and os.path.lexists(path):
+                    raise OutputExistsError(
+                        f"{path} exists and is not this job's finished output: {reason}. "
+                        "Give --force to replace it, or another --output-prefix"
+                    )
+        return not any(reasons.values())
+
+    def _why_unfinished(self, prefix: str, job: Fingerprint) -> str | None:
+        if not all(map(os.path.exists, self.data_files(prefix))):
+            return "a file of the dataset is missing"
+        try:
+            manifest = self.fitting_manifest(prefix)
+        except FormatError as error:
+            return str(error)
+        return job.difference(Fingerprint.of(manifest)) if manifest else "it has no manifest that fits it"
 
 
-def stage(
-    job: Job, fingerprint: Fingerprint, space: Workspace, recorder: Recorder
-) -> tuple[dict[Path, str], dict[Path, str]]:
-    """Write each index and manifest. Returns the files to publish, and those that commit them."""
-    files: dict[Path, str] = {}
-    commits: dict[Path, str] = {}
-    recipe, ledger = job.recipe, recorder.ledger
-    for output, (prefix, dtype) in enumerate(zip(job.prefixes, recipe.dtypes(job.reading.keys), strict=True)):
-        tokens = space.tokens(output)
-        index, manifest = tokens.with_suffix(".index"), tokens.with_suffix(".json")
-        # An earlier run may have written past the units that this one kept.
-        os.truncate(tokens, ledger.token_bytes[output])
-        recorder.spools[output].write_index(index, dtype)
-        head = Manifest(
-            dtype=dtype.name,
-            tokenizer=recipe.tokenizer.identity(),
-            engine={"name": recipe.engine.name, "reason": recipe.engine.reason},
-            options=fingerprint.options,
-            totals=ledger.totals[output],
-            inputs=ledger.inputs,
-        )
-        tables = Tables(
-            skipped_lines(read_reports(space.journal)),
-            joined_line_marks(read_reports(space.journal)),
-            _token_blocks(space, output),
-            file_blocks(index),
-        )
+class IndexedOutput(Output):
+    def data_files(self, prefix: str) -> list[str]:
+        return [bin_path(prefix), idx_path(prefix)]
+
+    def fitting_manifest(self, prefix: str) -> Manifest | None:
+        return manifest_of(Index(idx_path(prefix), mmap=False))
+
+    def stage(self, prefix: str, finished: Finished) -> Staged:
+        index, manifest = finished.tokens.with_suffix(".index"), finished.tokens.with_suffix(".json")
+        finished.spool.write_index(index, finished.manifest.dtype)
         with open(manifest, "wb") as file:
-            write_manifest(file, head, tables)
-        files |= {tokens: bin_path(prefix), manifest: manifest_path(prefix)}
-        commits[index] = idx_path(prefix)
-    return files, commits
+            write_manifest(file, finished.manifest, finished.tables._replace(idx_blocks=file_blocks(index)))
+        return Staged(
+            {finished.tokens: bin_path(prefix), manifest: manifest_path(prefix)}, {index: idx_path(prefix)}
+        )

@@ -10,9 +10,14 @@ from numpy.typing import DTypeLike
 from indexed.errors import IndexedWarning, OptionError, TokenizerError
 from indexed.executors.local import LocalExecutor
 from indexed.format.dtypes import token_dtype, writable_dtype
+from indexed.format.shards import Shard
+from indexed.pipeline.caps import Caps
+from indexed.pipeline.encoding import OnProgress
 from indexed.pipeline.job import Job
+from indexed.pipeline.outputs import IndexedOutput
 from indexed.pipeline.recipe import TextRecipe
-from indexed.pipeline.run import OnProgress, run_job
+from indexed.pipeline.run import run_job
+from indexed.pipeline.sharding import shard_of
 from indexed.pipeline.summary import Summary
 from indexed.storage.atomic import StrPath
 from indexed.text.engines import choose_engine
@@ -56,6 +61,9 @@ def preprocess(
     dtype: DTypeLike | None = None,
     on_error: str = "stop",
     max_record_bytes: int = MAX_RECORD_BYTES,
+    max_documents: int | None = None,
+    max_tokens: int | None = None,
+    shard: str | None = None,
     workers: int | None = None,
     engine: str = "auto",
     force: bool = False,
@@ -92,9 +100,12 @@ def preprocess(
         sources=sources,
         reading=reading,
         recipe=recipe,
-        prefixes=[f"{prefix}_{key.replace(os.sep, '_')}_{level}" for key in keys],
+        output=IndexedOutput([f"{prefix}_{key.replace(os.sep, '_')}_{level}" for key in keys]),
         work_folder=f"{prefix}.partial",
         on_error=on_error,
+        caps=Caps(max_documents, max_tokens),
     )
+    if shard is not None:
+        job = shard_of(job, Shard.parse(shard))
     with executor:
         return run_job(job, executor, force=force, progress=progress, started=started)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from indexed.pipeline.job import Fingerprint
+from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.journal import read_fingerprint
 from indexed.pipeline.workspace import Workspace
 from indexed.storage.atomic import atomic_write, publish_together, sync

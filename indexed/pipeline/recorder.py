@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from indexed.format.index_writer import IndexSpool
-from indexed.pipeline.job import Fingerprint
+from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.journal import JournalWriter
 from indexed.pipeline.ledger import Ledger
 from indexed.pipeline.report import UnitReport

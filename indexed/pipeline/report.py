@@ -37,9 +37,11 @@ class UnitReport(msgspec.Struct, kw_only=True):
     line_count: int
     line_marks: list[LineMark]
     problems: list[Problem]
+    documents_before_problems: list[int]
     dropped_bytes: int
     pieces: list[PieceReport]
     wrong_ids: Problem | None = None
+    is_last: bool = False  # The job reached a cap here.
 
 
 def line_marks(lines: Sequence[int]) -> list[LineMark]:

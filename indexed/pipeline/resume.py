@@ -8,7 +8,7 @@ from pathlib import Path
 
 from indexed.errors import OutputExistsError
 from indexed.format.manifest import Block
-from indexed.pipeline.job import Fingerprint
+from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.journal import read_fingerprint, read_reports
 from indexed.pipeline.report import UnitReport
 from indexed.pipeline.workspace import Workspace

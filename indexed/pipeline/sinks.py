@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from indexed.executors.base import Paused
+from indexed.executors.base import Executor, Paused
 from indexed.pipeline.report import UnitReport
+from indexed.pipeline.workspace import Workspace
 
 
 class Sink(ABC):
@@ -61,3 +62,7 @@ class InPlaceSink(Sink):
             return offsets
 
         return reserve
+
+
+def sink_for(executor: Executor, space: Workspace, starts: Sequence[int]) -> Sink:
+    return InPlaceSink([str(space.tokens(output)) for output in range(len(starts))], tuple(starts))

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from indexed.format.manifest import Manifest, read_tables
+from indexed.format.manifest import Manifest, read_manifest, read_tables
+from indexed.format.paths import manifest_path
 from indexed.pipeline.job import Job
+from indexed.pipeline.sharding import place
 
 _SKIPPED_SHOWN = 3
 
@@ -71,16 +73,19 @@ def _input_notes(job: Job, manifest: Manifest) -> list[str]:
     if manifest.totals.dropped_bytes:
         notes.append(f"Dropped {manifest.totals.dropped_bytes:,} undecodable bytes.")
     if manifest.totals.skipped:
-        first = list(read_tables(job.prefixes[0]).skipped)[:_SKIPPED_SHOWN]
-        notes += [f"Skipped {manifest.inputs[each.input].path}:{each.line}: {each.cause}" for each in first]
+        first = list(read_tables(job.output.prefixes[0]).skipped)[:_SKIPPED_SHOWN]
+        notes += [
+            f"Skipped {place(job.sources[each.input], job.reading, each.line)}: {each.cause}"
+            for each in first
+        ]
         if manifest.totals.skipped > len(first):
             notes.append("The manifest lists every skipped line.")
     return notes
 
 
-def summarize(
-    job: Job, manifests: list[Manifest], files: list[str], *, bytes_read: int | None, seconds: float
-) -> Summary:
+def summarize(job: Job, *, bytes_read: int | None, seconds: float) -> Summary:
+    prefixes = job.output.prefixes
+    manifests = [manifest for prefix in prefixes if (manifest := read_manifest(prefix))]
     first = manifests[0]
     reason = first.engine.get("reason")
     return Summary(
@@ -93,9 +98,11 @@ def summarize(
                 manifest.totals.tokens,
                 manifest.totals.empty_documents,
             )
-            for prefix, manifest in zip(job.prefixes, manifests, strict=True)
+            for prefix, manifest in zip(prefixes, manifests, strict=True)
         ],
-        files=files,
+        files=[
+            path for prefix in prefixes for path in (*job.output.data_files(prefix), manifest_path(prefix))
+        ],
         inputs=len(first.inputs),
         skipped=first.totals.skipped,
         engine=first.engine["name"] + (f", since {reason}" if reason else ""),

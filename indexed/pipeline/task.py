@@ -1,5 +1,6 @@
 """A worker's side of a job: read a unit, encode it, store its tokens."""
 
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,7 @@ class EncodeTask:
                 line_count=records.line_count,
                 line_marks=line_marks(records.lines),
                 problems=records.problems,
+                documents_before_problems=[bisect(records.lines, line) for line, _ in records.problems],
                 dropped_bytes=records.dropped_bytes,
                 pieces=list(map(_report_of, pieces, tokens)),
                 wrong_ids=wrong_ids,

@@ -12,9 +12,11 @@ import numpy as np
 
 from indexed.errors import MissingFileError, OptionError
 from indexed.executors.local import LocalExecutor
+from indexed.pipeline.encoding import OnProgress
 from indexed.pipeline.job import Job
+from indexed.pipeline.outputs import IndexedOutput
 from indexed.pipeline.recipe import Encode, TextRecipe
-from indexed.pipeline.run import OnProgress, run_job
+from indexed.pipeline.run import run_job
 from indexed.pipeline.summary import Summary
 from indexed.text.engines import choose_engine
 from indexed.text.inputs.options import ReadOptions
@@ -101,7 +103,7 @@ def preprocess_yuan(
                 sources=[Source.of(path, "text")],
                 reading=reading,
                 recipe=recipe,
-                prefixes=[prefix],
+                output=IndexedOutput([prefix]),
                 work_folder=f"{prefix}.partial",
                 on_error=on_error,
                 may_be_empty=True,

@@ -30,6 +30,7 @@ class Source:
     size: int | None
     version: str | None  # Changes when the content does.
     format_was_given: bool = field(default=False, compare=False)
+    share: tuple[int, int] | None = field(default=None, compare=False)  # A shard's part of `size`.
 
     @classmethod
     def of(cls, path: str, input_format: str | None = None) -> "Source":

@@ -6,7 +6,7 @@ any position is a valid place to cut, and the result does not depend on where th
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
 
 from indexed.text.inputs.options import ReadOptions
@@ -109,11 +109,39 @@ def _stream_units(source: Source, options: ReadOptions, size: int, start: int) -
         yield Unit(source, position, position + len(data), done, Lines(data))
 
 
-def plan_units(source: Source, options: ReadOptions, *, size: int, start: int = 0) -> Iterator[Unit]:
-    """Units of about `size` bytes, for the lines that start at or after the position `start`."""
-    if source.size is None or source.compression or options.encoding != "utf-8":
-        yield from _stream_units(source, options, size, start)
+def _is_seekable(source: Source, options: ReadOptions) -> bool:
+    return source.size is not None and not source.compression and options.encoding == "utf-8"
+
+
+def _ending_at(units: Iterator[Unit], stop: int) -> Iterator[Unit]:
+    for unit in units:
+        if unit.start >= stop:
+            return
+        if unit.stop > stop and unit.lines:
+            data = unit.lines.data
+            kept = stop - unit.start - 1
+            end = kept + (_after_first_line_end(data[kept:]) or len(data))
+            yield replace(unit, stop=stop, lines=Lines(data[:end]))
+            return
+        yield unit
+
+
+def extent(source: Source, options: ReadOptions) -> int:
+    """The position of the source's end."""
+    if _is_seekable(source, options):
+        return source.size or 0
+    return sum(len(chunk) for chunk, _ in read_chunks(source, options.encoding, 1 << 22))
+
+
+def plan_units(
+    source: Source, options: ReadOptions, *, size: int, start: int = 0, stop: int | None = None
+) -> Iterator[Unit]:
+    """Units of about `size` bytes, for the lines that start from the position `start` up to `stop`."""
+    if not _is_seekable(source, options):
+        units = _stream_units(source, options, size, start)
+        yield from units if stop is None else _ending_at(units, stop)
         return
-    for first in range(start, source.size, size):
-        stop = min(first + size, source.size)
-        yield Unit(source, first, stop, stop)
+    stop = extent(source, options) if stop is None else stop
+    for first in range(start, stop, size):
+        end = min(first + size, stop)
+        yield Unit(source, first, end, end)

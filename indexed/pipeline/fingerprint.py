@@ -1,0 +1,46 @@
+"""Tells whether two runs are the same job, and if not, what differs."""
+
+from typing import Any
+
+import msgspec
+
+from indexed.format.manifest import Input, Manifest
+
+
+class Fingerprint(msgspec.Struct):
+    """All that decides a job's bytes. Workers and engine do not."""
+
+    tokenizer: str
+    options: dict[str, Any]
+    inputs: list[Input]
+    engine: str = ""
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Fingerprint":
+        inputs = [
+            Input(each.path, each.format, each.size, each.version, each.share) for each in manifest.inputs
+        ]
+        return cls(manifest.tokenizer.get("hash", ""), manifest.options, inputs)
+
+    def changed_options(self, earlier: "Fingerprint") -> list[str]:
+        names = sorted(self.options.keys() | earlier.options.keys())
+        changed = [name for name in names if self.options.get(name) != earlier.options.get(name)]
+        return ["tokenizer"] * (self.tokenizer != earlier.tokenizer) + changed
+
+    def unchanged_inputs(self, earlier: "Fingerprint") -> int:
+        """How many of the first inputs are as they were. What a pipe holds is never known."""
+        pairs = list(zip(self.inputs, earlier.inputs, strict=False))
+        return next((n for n, (now, then) in enumerate(pairs) if now != then or now.size is None), len(pairs))
+
+    def difference(self, earlier: "Fingerprint") -> str | None:
+        if changed := self.changed_options(earlier):
+            if (name := changed[0]) == "tokenizer":
+                return "the tokenizer differs"
+            return f"{name} was {earlier.options.get(name)!r} and is now {self.options.get(name)!r}"
+        same = self.unchanged_inputs(earlier)
+        if same < min(len(self.inputs), len(earlier.inputs)):
+            now, then = self.inputs[same], earlier.inputs[same]
+            return f"input {now.path} " + ("has changed" if now.path == then.path else f"was {then.path}")
+        if len(self.inputs) != len(earlier.inputs):
+            return f"there were {len(earlier.inputs)} inputs and are now {len(self.inputs)}"
+        return None
