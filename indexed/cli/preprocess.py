@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
+from indexed.cli.input_flags import reading_options
 from indexed.cli.parser import Parser
 from indexed.cli.preprocess_flags import add_flags
 from indexed.cli.progress import ProgressDisplay
@@ -21,7 +22,19 @@ __all__ = ["add_flags", "run"]
 
 _YUAN_ONLY = ("tokenizer_path", "data_idx", "sentence_splitter", "output_path")
 _SHARED = ("encoding", "max_record_bytes", "on_error", "workers", "force")
-_MEGATRON_ONLY = ("json_keys", "input_format", "split_sentences", "keep_newlines", "lang", "dtype")
+_MEGATRON_ONLY = (
+    "split_sentences",
+    "keep_newlines",
+    "lang",
+    "dtype",
+    "append_eod",
+    "engine",
+    "max_documents",
+    "max_tokens",
+    "shard",
+    "executor",
+    "ray_address",
+)
 _HARMLESS_FOR_YUAN = (
     "input",
     "output_prefix",
@@ -51,6 +64,8 @@ def _yuan(args: argparse.Namespace, progress: OnProgress) -> Iterator[Summary]:
 
 
 def _summaries(args: argparse.Namespace, progress: OnProgress) -> Iterator[Summary]:
+    if not args.input:
+        raise OptionError("give --input: files, folders or globs")
     if args.dataset_impl in ("lazy", "cached"):
         raise OptionError(f"--dataset-impl {args.dataset_impl} cannot be written by this tool: use mmap")
     if args.ftfy:
@@ -68,9 +83,7 @@ def _summaries(args: argparse.Namespace, progress: OnProgress) -> Iterator[Summa
         args.output_prefix,
         tokenizer=tokenizer_from_flags(args, legacy=is_legacy),
         progress=progress,
-        **_picked(
-            args, "append_eod", "engine", "max_documents", "max_tokens", "shard", *_SHARED, *_MEGATRON_ONLY
-        ),
+        **(reading_options(args) | _picked(args, *_SHARED, *_MEGATRON_ONLY)),
     )
 
 

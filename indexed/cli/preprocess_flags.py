@@ -2,40 +2,8 @@
 
 import argparse
 
+from indexed.cli.input_flags import add_input_flags
 from indexed.cli.tokenizer_flags import add_tokenizer_flags
-from indexed.text.inputs.options import MAX_RECORD_BYTES
-from indexed.text.inputs.sources import FORMATS
-
-
-def _add_input_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("input").add_argument
-    add("--input", nargs="+", action="extend", required=True, metavar="PATH", help="files, folders or globs")
-    add(
-        "--input-format",
-        choices=sorted(set(FORMATS.values())),
-        help="default: from the file's ending, else jsonl",
-    )
-    add(
-        "--json-keys",
-        nargs="+",
-        default=["text"],
-        metavar="KEY",
-        help="the fields to encode, each into its own dataset (default: text)",
-    )
-    add("--encoding", default="utf-8", help="the input's text encoding (default: utf-8)")
-    add(
-        "--on-error",
-        choices=["stop", "skip"],
-        default="stop",
-        help="at a bad record: stop (default), or skip it and list it in the manifest",
-    )
-    add(
-        "--max-record-bytes",
-        type=int,
-        default=MAX_RECORD_BYTES,
-        metavar="N",
-        help="a longer record is a bad one (default: %(default)s)",
-    )
 
 
 def _add_output_flags(parser: argparse.ArgumentParser) -> None:
@@ -69,6 +37,8 @@ def _add_running_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running").add_argument
     add("--config", metavar="FILE", help="a YAML file of these options; flags given beside it win")
     add("--shard", metavar="I/N", help="do part I, from 0, of N; `indexed merge` joins the parts")
+    add("--executor", choices=["local", "ray"], default="local", help="where workers run (default: local)")
+    add("--ray-address", metavar="ADDRESS", help="a Ray cluster to use (default: start a local one)")
     add("--workers", type=int, metavar="N", help="worker processes (default and limit: the usable CPUs)")
     add(
         "--engine",
@@ -110,7 +80,7 @@ def _add_needless_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    _add_input_flags(parser)
+    add_input_flags(parser)
     _add_output_flags(parser)
     _add_running_flags(parser)
     add_tokenizer_flags(parser)

@@ -3,12 +3,13 @@
 import os
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Any
 
 from numpy.typing import DTypeLike
 
-from indexed.errors import IndexedWarning, OptionError, TokenizerError
-from indexed.executors.local import LocalExecutor
+from indexed.errors import IndexedWarning, TokenizerError
+from indexed.executors.choice import choose_executor
 from indexed.format.dtypes import token_dtype, writable_dtype
 from indexed.format.shards import Shard
 from indexed.pipeline.caps import Caps
@@ -21,8 +22,8 @@ from indexed.pipeline.sharding import shard_of
 from indexed.pipeline.summary import Summary
 from indexed.storage.atomic import StrPath
 from indexed.text.engines import choose_engine
-from indexed.text.inputs.options import MAX_RECORD_BYTES, ReadOptions
-from indexed.text.inputs.sources import Source, find_sources, split_endings
+from indexed.text.inputs.opening import open_inputs
+from indexed.text.inputs.sources import Source, split_endings
 from indexed.text.sentences import load_splitter
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
 
@@ -52,22 +53,21 @@ def preprocess(
     *,
     tokenizer: Tokenizer | StrPath | None = None,
     append_eod: bool = False,
-    json_keys: str | Sequence[str] = "text",
-    input_format: str | None = None,
-    encoding: str = "utf-8",
     split_sentences: bool = False,
     keep_newlines: bool = False,
     lang: str = "english",
     dtype: DTypeLike | None = None,
     on_error: str = "stop",
-    max_record_bytes: int = MAX_RECORD_BYTES,
     max_documents: int | None = None,
     max_tokens: int | None = None,
     shard: str | None = None,
     workers: int | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
     engine: str = "auto",
     force: bool = False,
     progress: OnProgress | None = None,
+    **input_options: Any,
 ) -> Summary:
     """Tokenize files, folders or globs into `{output_prefix}_{key}_{document|sentence}.bin/.idx`.
 
@@ -75,14 +75,8 @@ def preprocess(
     `tokenizer` is a name, a path or the result of `load_tokenizer`, and GPT-2 by default.
     """
     started = time.perf_counter()
-    keys = (json_keys,) if isinstance(json_keys, str) else tuple(json_keys)
-    reading = ReadOptions(keys=keys, encoding=encoding, max_record_bytes=max_record_bytes)
-    sources = find_sources(inputs, input_format)
-    if len(keys) > 1 and (text := next((source for source in sources if source.format == "text"), None)):
-        raise OptionError(
-            f"{text.path} is plain text, which has one field, but --json-keys names {len(keys)}"
-        )
-    executor = LocalExecutor(workers)
+    sources, reading = open_inputs(inputs, **input_options)
+    pool = choose_executor(executor, workers=workers, ray_address=ray_address)
     splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
     reference = load_tokenizer(tokenizer)
     if append_eod:
@@ -100,12 +94,12 @@ def preprocess(
         sources=sources,
         reading=reading,
         recipe=recipe,
-        output=IndexedOutput([f"{prefix}_{key.replace(os.sep, '_')}_{level}" for key in keys]),
+        output=IndexedOutput([f"{prefix}_{key.replace(os.sep, '_')}_{level}" for key in reading.keys]),
         work_folder=f"{prefix}.partial",
         on_error=on_error,
         caps=Caps(max_documents, max_tokens),
     )
     if shard is not None:
         job = shard_of(job, Shard.parse(shard))
-    with executor:
-        return run_job(job, executor, force=force, progress=progress, started=started)
+    with pool:
+        return run_job(job, pool, force=force, progress=progress, started=started)
