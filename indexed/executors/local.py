@@ -12,12 +12,12 @@ from indexed.executors.process import WorkerProcess
 # A worker holds one unit in reserve, so that it never waits for the parent.
 _QUEUED_PER_WORKER = 2
 # Finished units wait for slower, earlier ones. This bounds the memory that they hold.
-_IN_FLIGHT_PER_WORKER = 4
+IN_FLIGHT_PER_WORKER = 4
 
 Event = tuple[WorkerProcess | None, str, int, Any]
 
 
-def _feed(units: Iterable[Any], permits: SimpleQueue[bool], events: SimpleQueue[Event]) -> None:
+def feed(units: Iterable[Any], permits: SimpleQueue[bool], events: SimpleQueue[Event]) -> None:
     """Plan units on a thread, since that may decompress, download or wait for a pipe."""
     number = 0
     try:
@@ -48,9 +48,9 @@ class LocalExecutor(Executor):
         for process in self._processes:
             process.post("task", -1, pickled_task)
         permits: SimpleQueue[bool] = SimpleQueue()
-        for _ in range(self.workers * _IN_FLIGHT_PER_WORKER - 1):
+        for _ in range(self.workers * IN_FLIGHT_PER_WORKER - 1):
             permits.put(True)
-        threading.Thread(target=_feed, args=(units, permits, self._events), daemon=True).start()
+        threading.Thread(target=feed, args=(units, permits, self._events), daemon=True).start()
         try:
             for result in self._results(pickled_task, answer):
                 yield result

@@ -27,14 +27,14 @@ def _listen(channel: socket.socket, inbox: SimpleQueue[Any]) -> None:
     os._exit(1)
 
 
-def _portable(error: Exception) -> Exception:
+def portable(error: Exception) -> Exception:
     """An error that the parent can raise. A bug keeps its traceback, which pickling would drop."""
     if isinstance(error, IndexedError | OSError):
         return error
     return WorkerError(f"a worker failed:\n{''.join(traceback.format_exception(error))}")
 
 
-def _start(pickled_task: bytes) -> Callable[[Any], Any]:
+def start_task(pickled_task: bytes) -> Callable[[Any], Any]:
     # What a task loads stays for good, so the collector would only waste time on it.
     gc.disable()
     try:
@@ -58,7 +58,7 @@ def serve(descriptor: int) -> None:
             pickled_task, run = value, None
             continue
         try:
-            run = run or _start(pickled_task)
+            run = run or start_task(pickled_task)
             result = run(value) if kind == "unit" else paused.pop(number).resume(value)
             if isinstance(result, Paused):
                 paused[number] = result
@@ -67,6 +67,6 @@ def serve(descriptor: int) -> None:
                 send(channel, ("result", number, result))
         except Exception as error:
             try:
-                send(channel, ("error", number, _portable(error)))
+                send(channel, ("error", number, portable(error)))
             except ConnectionError:
                 return

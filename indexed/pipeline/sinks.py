@@ -1,12 +1,17 @@
-"""How a worker's tokens reach the .bin files, in input order, without passing through the parent."""
+"""How a worker's tokens reach the .bin files, in input order."""
 
 import os
+import shutil
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from indexed.errors import WorkerError
 from indexed.executors.base import Executor, Paused
+from indexed.format.manifest import Block
 from indexed.pipeline.report import UnitReport
 from indexed.pipeline.workspace import Workspace
 
@@ -64,5 +69,44 @@ class InPlaceSink(Sink):
         return reserve
 
 
+class PartFileSink(Sink):
+    """A worker writes a file of its own, and the parent appends it. That is safe on a shared folder."""
+
+    def __init__(self, folder: Path, paths: Sequence[str], starts: Sequence[int]) -> None:
+        self._folder, self._paths, self._ends = folder, paths, list(starts)
+
+    def put(self, report: UnitReport, tokens: list[memoryview]) -> tuple[UnitReport, str]:
+        # Each attempt has its own name: a node that was given up for lost may still be writing.
+        part = self._folder / uuid.uuid4().hex
+        part.touch(exist_ok=False)
+        offset = 0
+        for data in tokens:
+            write_at(str(part), data, offset)
+            offset += len(data)
+        return report, part.name
+
+    def collect(self, result: tuple[UnitReport, str]) -> UnitReport:
+        report, part = result[0], self._folder / result[1]
+        if not part.exists():
+            raise WorkerError(f"a node wrote {part}, but it is not there: all nodes must share that folder")
+        with open(part, "rb") as file:
+            for output, piece in enumerate(report.pieces):
+                data = file.read(piece.block.size)
+                if Block.of(data) != piece.block:
+                    raise WorkerError(
+                        f"{part} differs from what its node wrote; "
+                        "check the shared file system, and repeat the command"
+                    )
+                write_at(self._paths[output], memoryview(data), self._ends[output])
+                self._ends[output] += len(data)
+        part.unlink()
+        return report
+
+
 def sink_for(executor: Executor, space: Workspace, starts: Sequence[int]) -> Sink:
-    return InPlaceSink([str(space.tokens(output)) for output in range(len(starts))], tuple(starts))
+    paths, parts = [str(space.tokens(output)) for output in range(len(starts))], space.folder / "parts"
+    shutil.rmtree(parts, ignore_errors=True)  # A killed run's.
+    if executor.is_local:
+        return InPlaceSink(paths, tuple(starts))
+    parts.mkdir(exist_ok=True)
+    return PartFileSink(parts, paths, starts)

@@ -1,0 +1,189 @@
+"""Tests on real clusters. test_ray.py runs this file inside a network namespace."""
+
+import gzip
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+
+import indexed
+from indexed.errors import InputError, MissingFileError, OptionError, WorkerError
+from indexed.executors.ray_executor import RayExecutor
+from indexed.pipeline.sinks import PartFileSink
+from tests.commands import pair_bytes, run, wait_until, write_jsonl
+from tests.executors.test_local import task_of
+from tests.loopback import require_isolation
+
+require_isolation()
+
+KILLED_DRIVER = """
+import os, sys, indexed, indexed.pipeline.recipe as recipe
+recipe.FAST_UNIT_BYTES = recipe.SLOW_UNIT_BYTES = 500
+indexed.preprocess(sys.argv[1], sys.argv[2], tokenizer="bytes", executor="ray", ray_address=sys.argv[3],
+                   progress=lambda done: done.documents > 300 and os.kill(os.getpid(), 9))
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def ray_folder():
+    # Short, since the paths of Ray's sockets are limited to 107 bytes.
+    os.environ["RAY_TMPDIR"] = folder = tempfile.mkdtemp(dir="/tmp")
+    yield
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    plain = write_jsonl(folder / "a.jsonl", [f"é{n} " * (n % 11) for n in range(600)])
+    (folder / "b.jsonl.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(corpus, tmp_path_factory):
+    return build(corpus, tmp_path_factory.mktemp("local"))
+
+
+def build(corpus, folder, **options):
+    indexed.preprocess(corpus, folder / "o", tokenizer="bytes", **options)
+    assert not (folder / "o.partial").exists()
+    return pair_bytes(folder / "o_text_document")
+
+
+def test_without_an_address_a_cluster_is_started_and_ended(corpus, expected, tmp_path, small_units):
+    assert build(corpus, tmp_path, executor="ray", workers=1) == expected
+    assert not ray.is_initialized()
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_wrong_address_is_refused(listens, monkeypatch):
+    monkeypatch.setattr("indexed.executors.ray_connection.CONNECT_SECONDS", 1)
+    with socket.socket() as stranger:
+        stranger.bind(("127.0.0.1", 0))
+        if listens:
+            stranger.listen()
+        address = f"127.0.0.1:{stranger.getsockname()[1]}"
+        with pytest.raises(OptionError, match=f"{address} .*{'not answer' if listens else 'refused'}"):
+            list(RayExecutor(address=address).map(task_of(abs), [1]))
+
+
+# The tests from here on share one cluster, which gains two nodes and then loses one.
+@pytest.fixture(scope="module")
+def cluster():
+    """A head without CPUs, which this process has joined."""
+    quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}
+    head = {"num_cpus": 0, "include_dashboard": False, "_system_config": quick}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
+    try:
+        ray.init(cluster.address)
+        yield cluster
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+@pytest.fixture(scope="module")
+def nodes(cluster):
+    return [cluster.add_node(num_cpus=1) for _ in range(2)]
+
+
+def test_an_empty_cluster_is_given_up(cluster, monkeypatch):
+    monkeypatch.setattr("indexed.executors.ray_executor.NO_CPU_SECONDS", 0)
+    with RayExecutor() as pool, pytest.raises(WorkerError, match="no CPUs"):
+        list(pool.map(task_of(abs), [1]))
+    assert ray.is_initialized()
+
+
+@pytest.mark.parametrize("workers", [None, 1])
+def test_order_bounds_and_one_start_for_each_process(nodes, workers):
+    class Task:
+        def start(self):
+            started = time.monotonic()
+
+            def run_unit(unit):
+                begun = time.monotonic()
+                time.sleep(0.03 * (unit % 7 == 0))
+                return unit, os.getpid(), started, begun, time.monotonic()
+
+            return run_unit
+
+    planned, results = [], []
+    for result in RayExecutor(workers).map(Task(), (planned.append(n) or n for n in range(50))):
+        assert len(planned) - len(results) <= 4 * (workers or 2)
+        results.append(result)
+    units, processes, starts, begins, ends = zip(*results, strict=True)
+    assert units == tuple(range(50))
+    assert len(set(starts)) == len(set(processes))
+    if workers == 1:
+        assert all(end <= begin for end, begin in zip(ends, begins[1:], strict=False))
+
+
+def test_a_killed_driver_resumes(cluster, nodes, corpus, expected, tmp_path, small_units):
+    killed = run(sys.executable, "-c", KILLED_DRIVER, corpus, tmp_path / "o", cluster.address)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    (next(tmp_path.glob("o.partial/*/parts")) / "leftover").touch()
+    seen = []
+
+    def note(done):
+        seen.append((done.documents, any(tmp_path.glob("o.partial/*/parts/leftover"))))
+
+    assert build(corpus, tmp_path, executor="ray", progress=note) == expected
+    assert seen[0][0] > 300 and not seen[1][1]
+
+
+def test_a_node_dies_at_work(cluster, nodes, corpus, expected, tmp_path, small_units, monkeypatch):
+    victim, at_work = nodes[1].node_id, tmp_path / "at work"
+
+    class Stalling(PartFileSink):
+        def put(self, report, tokens):
+            result = super().put(report, tokens)
+            if ray.get_runtime_context().get_node_id() == victim:
+                at_work.touch()
+                time.sleep(100)
+            while not at_work.exists():
+                time.sleep(0.01)
+            return result
+
+    def kill():
+        wait_until(at_work.exists)
+        cluster.remove_node(nodes[1], allow_graceful=False)
+
+    monkeypatch.setattr("indexed.pipeline.sinks.PartFileSink", Stalling)
+    with ThreadPoolExecutor() as threads:
+        killing = threads.submit(kill)
+        assert build(corpus, tmp_path, executor="ray") == expected
+        killing.result()
+
+
+@pytest.mark.parametrize("in_worker", [True, False])
+def test_an_error_comes_unwrapped_and_in_its_turn(nodes, in_worker):
+    def checked(unit):
+        if unit >= 5:
+            raise InputError(f"unit {unit}")
+        return unit
+
+    task, units = (checked, range(6)) if in_worker else (abs, map(checked, range(6)))
+    results = []
+    with pytest.raises(InputError, match=r"^unit 5$") as caught:
+        results.extend(RayExecutor().map(task_of(task), units))
+    assert type(caught.value) is InputError and results == list(range(5))
+
+
+def test_a_node_that_cannot_see_the_folder_is_named(nodes, tmp_path):
+    sink = PartFileSink(tmp_path / "unshared", [], [])
+    with pytest.raises(MissingFileError, match=f"{socket.gethostname()} cannot see .*unshared.*shared"):
+        list(RayExecutor().map(task_of(lambda unit: sink.put(unit, [])), [1]))
+
+
+def test_a_cap_ends_the_job_with_units_in_flight(nodes, corpus, tmp_path, small_units):
+    local = build(corpus, tmp_path / "local", max_documents=77)
+    assert build(corpus, tmp_path, max_documents=77, executor="ray") == local

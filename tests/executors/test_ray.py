@@ -1,0 +1,52 @@
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from indexed.errors import MissingDependencyError, OptionError, WorkerError
+from indexed.executors.choice import choose_executor
+from indexed.format.manifest import Block
+from indexed.pipeline.sinks import PartFileSink
+from tests.commands import ROOT, run
+from tests.loopback import isolated
+
+
+def test_on_real_clusters(tmp_path):
+    cases = Path(__file__).with_name("ray_cases.py")
+    command = isolated(sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "cases", cases)
+    result = run(*command, cwd=ROOT)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_options_that_cannot_work(monkeypatch):
+    with pytest.raises(OptionError, match="needs --executor ray"):
+        choose_executor(ray_address="auto")
+    with pytest.raises(OptionError, match="local or ray"):
+        choose_executor("slurm")
+    with pytest.raises(OptionError, match="at least 1"):
+        choose_executor("ray", workers=0)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(MissingDependencyError, match="pip install ray"):
+        choose_executor("ray")
+
+
+def test_parts_are_joined_in_order_and_checked(tmp_path):
+    outputs = [tmp_path / "a", tmp_path / "b"]
+    for path in outputs:
+        path.write_bytes(b"old")
+    sink = PartFileSink(tmp_path, list(map(str, outputs)), [3, 1])
+
+    def put(*tokens):
+        report = SimpleNamespace(pieces=[SimpleNamespace(block=Block.of(data)) for data in tokens])
+        return sink.put(report, list(map(memoryview, tokens)))
+
+    second, abandoned, first = put(b"3", b""), put(b"12", b"xyz"), put(b"12", b"xyz")
+    (tmp_path / abandoned[1]).write_bytes(b"12x?z")
+    sink.collect(first)
+    sink.collect(second)
+    assert [path.read_bytes() for path in outputs] == [b"old123", b"oxyz"]
+    with pytest.raises(WorkerError, match="differs from what its node wrote"):
+        sink.collect(abandoned)
+    with pytest.raises(WorkerError, match="must share that folder"):
+        sink.collect(first)
