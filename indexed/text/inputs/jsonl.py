@@ -10,11 +10,10 @@ from typing import Any
 import msgspec
 
 from indexed.text.inputs.options import ReadOptions
-from indexed.text.inputs.records import BadRecord, Records, Text, undecodable
+from indexed.text.inputs.records import BadRecord, Records, Text, listed, undecodable
+from indexed.text.inputs.values import kind_of, texts_in
 
-_JSON_NAMES = {type(None): "null", bool: "true or false", float: "a number", dict: "an object"}
-_JSON_NAMES |= {list: "a list", str: "a string"}
-_FAST_PATH_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
+_FAST_PATH_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError, AttributeError)
 
 
 def _is_encodable(text: str) -> bool:
@@ -25,16 +24,41 @@ def _is_encodable(text: str) -> bool:
     return True
 
 
-def _text_at(record: dict[str, Any], key: str) -> Text:
-    if key not in record:
-        present = ", ".join(repr(name[:40]) for name in list(record)[:20]) or "none"
-        raise BadRecord(f"no key {key!r}; the keys are {present}; choose with --json-keys")
-    value = record[key]
-    for item in value if isinstance(value, list) else [value]:
-        if not isinstance(item, str):
-            verb = "is" if item is value else "holds"
-            raise BadRecord(f"{key!r} {verb} {_JSON_NAMES[type(item)]}, not text")
+def _value_at(record: dict[str, Any], key: str) -> Any:
+    if key in record:
+        return record[key]
+    value: Any = record
+    parts = key.split(".")
+    for depth, part in enumerate(parts):
+        if not isinstance(value, dict):
+            raise BadRecord(f"no key {key!r}: {'.'.join(parts[:depth])!r} is {kind_of(value)}")
+        if part not in value:
+            present = listed(".".join([*parts[:depth], name]) for name in value)
+            raise BadRecord(f"no key {key!r}; the keys are {present}; choose with --json-keys")
+        value = value[part]
     return value
+
+
+def _field(name: str) -> str:
+    return f"field_{name.encode().hex()}"
+
+
+def _struct(paths: list[list[str]], leaf: Any, optional: set[str]) -> Any:
+    """A type that decodes these paths and passes over all else."""
+    names = {_field(path[0]): path[0] for path in paths}
+    fields: list[Any] = []
+    for field, name in names.items():
+        below = [path[1:] for path in paths if path[0] == name]
+        kind = _struct(below, leaf, set()) if all(below) else leaf
+        fields.append((field, kind, msgspec.UNSET) if name in optional else (field, kind))
+    return msgspec.defstruct("Record", fields, rename=names, kw_only=True, gc=False)
+
+
+def _getter(key: str) -> Callable[[Any], Any]:
+    literal, nested = attrgetter(_field(key)), attrgetter(".".join(map(_field, key.split("."))))
+    if "." not in key:
+        return literal
+    return lambda record: nested(record) if (value := literal(record)) is msgspec.UNSET else value
 
 
 def _too_unusual(line: bytes) -> None:
@@ -43,25 +67,25 @@ def _too_unusual(line: bytes) -> None:
 
 class JsonLinesParser:
     def __init__(self, options: ReadOptions) -> None:
-        self._options = options
-        self._fields = [f"field{number}" for number in range(len(options.keys))]
+        self._options, keys = options, options.keys
         self._decode: Callable[[bytes], Any] = _too_unusual
+        self._getters: list[Callable[[Any], Any]] = []
+        overlap = any(key.startswith(f"{other}.") for key in keys for other in keys)
         # msgspec takes no key that JSON would have to escape.
-        if not re.search(r'["\\\x00-\x1f\ud800-\udfff]', "".join(options.keys)):
-            rename = dict(zip(self._fields, options.keys, strict=True))
-            record = msgspec.defstruct("Record", [(name, Text) for name in rename], rename=rename, gc=False)
-            self._decode = msgspec.json.Decoder(record).decode
+        if not overlap and not re.search(r'["\\\x00-\x1f\ud800-\udfff]', "".join(keys)):
+            paths = [[key] for key in keys] + [key.split(".") for key in keys]
+            optional = {path[0] for path in paths} - {key for key in keys if "." not in key}
+            record = _struct(paths, Any if options.raw_values else Text, optional)
+            self._decode, self._getters = msgspec.json.Decoder(record).decode, list(map(_getter, keys))
 
     def __call__(self, lines: list[bytes]) -> Records:
+        keys = len(self._options.keys)
         try:
             parsed = list(map(self._decode, lines))
+            columns = [list(map(get, parsed)) for get in self._getters] or [[] for _ in range(keys)]
         except _FAST_PATH_ERRORS:
-            return Records.one_by_one(
-                enumerate(lines), self._one, keys=len(self._fields), line_count=len(lines)
-            )
-        return Records(
-            [list(map(attrgetter(name), parsed)) for name in self._fields], range(len(lines)), len(lines)
-        )
+            return Records.one_by_one(enumerate(lines), self._one, keys=keys, line_count=len(lines))
+        return Records(columns, range(len(lines)), len(lines))
 
     def _one(self, line: bytes) -> tuple[Text, ...] | None:
         # Files joined with `cat` have a BOM in the middle.
@@ -69,7 +93,8 @@ class JsonLinesParser:
         if not line or line.isspace():
             return None
         try:
-            return msgspec.structs.astuple(self._decode(line))
+            record = self._decode(line)
+            return tuple(get(record) for get in self._getters)
         except _FAST_PATH_ERRORS:
             return self._as_megatron_reads(line)
 
@@ -79,20 +104,25 @@ class JsonLinesParser:
         if text.isspace():
             return None
         try:
-            record = json.loads(text, parse_int=float)
+            record = json.loads(text, parse_int=None if self._options.raw_values else float)
         except json.JSONDecodeError as error:
             if not text.lstrip().startswith("{"):
                 raise BadRecord("not a JSON object; for plain text, give --input-format text") from None
             is_cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
             cause = "the line is cut short" if is_cut else error.msg.removesuffix(" at")
             raise BadRecord(f"invalid JSON at column {error.colno}: {cause}") from None
+        except ValueError:
+            raise BadRecord("a number with too many digits") from None
         except RecursionError:
             raise BadRecord("JSON that is nested too deeply") from None
         if not isinstance(record, dict):
-            raise BadRecord(f"expected a JSON object, found {_JSON_NAMES[type(record)]}")
-        values = tuple(_text_at(record, key) for key in self._options.keys)
+            raise BadRecord(f"expected a JSON object, found {kind_of(record)}")
+        values = tuple(_value_at(record, key) for key in self._options.keys)
         for key, value in zip(self._options.keys, values, strict=True):
-            if not _is_encodable(value if isinstance(value, str) else "".join(value)):
+            is_raw = self._options.raw_values
+            if not _is_encodable(
+                json.dumps(value, ensure_ascii=False) if is_raw else "".join(texts_in(key, value))
+            ):
                 if not _is_encodable(text):
                     raise undecodable(self._options.encoding)
                 raise BadRecord(f"{key!r} holds half of a surrogate pair, which is not a character")

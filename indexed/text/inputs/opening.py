@@ -1,11 +1,42 @@
 """From the user's options to sources, and the way to read them."""
 
+import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
 
-from indexed.errors import OptionError
+from indexed.errors import MissingFileError, OptionError
 from indexed.storage.atomic import StrPath
-from indexed.text.inputs.options import MAX_RECORD_BYTES, ReadOptions
+from indexed.text.inputs.hub import dataset_sources, is_dataset
+from indexed.text.inputs.options import ReadOptions
+from indexed.text.inputs.signatures import NOT_ONE_OBJECT_A_LINE
 from indexed.text.inputs.sources import Source, find_sources
+from indexed.text.inputs.streams import read_chunks
+
+_TEXT_OPTIONS = ("document_separator", "keep_line_ends", "keep_blank_lines")
+
+
+def _with_json_layout(source: Source, encoding: str) -> Source:
+    """The ending .json serves for both JSON Lines and arrays."""
+    is_open = source.format == "jsonl" and not source.format_was_given and source.size
+    if is_open and ".json." in f"{os.path.basename(source.label).lower()}.":
+        start, _ = next(read_chunks(source, encoding, 4096), (b"", 0))
+        if NOT_ONE_OBJECT_A_LINE.match(start.removeprefix(b"\xef\xbb\xbf")):
+            return replace(source, format="json")
+    return source
+
+
+def _check_fit(sources: list[Source], reading: ReadOptions) -> None:
+    text = next((source for source in sources if source.format == "text"), None)
+    if text and (count := len(reading.keys)) > 1:
+        raise OptionError(f"{text.path} is plain text, which has one field, not {count} as in --json-keys")
+    if not text and (name := next((name for name in _TEXT_OPTIONS if name in reading.as_json()), None)):
+        raise OptionError(
+            f"--{name.replace('_', '-')} is for plain text, and {sources[0].label} is read as "
+            f"{sources[0].format}: leave it out, or give --input-format text"
+        )
 
 
 def open_inputs(
@@ -13,14 +44,28 @@ def open_inputs(
     *,
     json_keys: str | Sequence[str] = "text",
     input_format: str | None = None,
-    encoding: str = "utf-8",
-    max_record_bytes: int = MAX_RECORD_BYTES,
+    split: str | None = None,
+    dataset_config: str | None = None,
+    dataset_revision: str | None = None,
+    **options: Any,
 ) -> tuple[list[Source], ReadOptions]:
-    keys = (json_keys,) if isinstance(json_keys, str) else tuple(json_keys)
-    reading = ReadOptions(keys=keys, encoding=encoding, max_record_bytes=max_record_bytes)
-    sources = find_sources(inputs, input_format)
-    if len(keys) > 1 and (text := next((source for source in sources if source.format == "text"), None)):
-        raise OptionError(
-            f"{text.path} is plain text, which has one field, not {len(keys)} as in --json-keys"
-        )
-    return sources, reading
+    """`options` are the fields of `ReadOptions`."""
+    reading = ReadOptions(keys=(json_keys,) if isinstance(json_keys, str) else tuple(json_keys), **options)
+    names = map(os.path.expanduser, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+    sources, pins = [], []
+    for are_datasets, group in groupby(names, is_dataset):
+        if not are_datasets:
+            sources += find_sources(group, input_format)
+            continue
+        for name in group:
+            found, pin = dataset_sources(name, split=split, config=dataset_config, revision=dataset_revision)
+            sources += found
+            pins.append(pin)
+    if not sources:
+        raise MissingFileError("there are no input files")
+    if not pins and (split or dataset_config or dataset_revision):
+        raise OptionError("--split, --dataset-config and --dataset-revision need an input such as hf:NAME")
+    with ThreadPoolExecutor() as pool:  # Each look at a remote file is a request.
+        sources = list(pool.map(lambda source: _with_json_layout(source, reading.encoding), sources))
+    _check_fit(sources, reading)
+    return sources, replace(reading, datasets=tuple(pins))

@@ -1,12 +1,20 @@
 """How input files are to be read."""
 
 import codecs
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 from indexed.errors import OptionError
 
 MAX_RECORD_BYTES = 256_000_000
+_ALWAYS_RECORDED = ("keys", "encoding", "max_record_bytes", "drop_undecodable")
+
+
+class DatasetPin(NamedTuple):
+    name: str
+    config: str | None
+    split: str | None
+    revision: str | None  # The commit on the hub, or a saved folder's fingerprint.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,12 +23,30 @@ class ReadOptions:
     encoding: str = "utf-8"
     max_record_bytes: int = MAX_RECORD_BYTES
     drop_undecodable: bool = False  # Yuan's rule; otherwise such a line is an error.
+    document_separator: str = "line"
+    keep_line_ends: bool = False
+    keep_blank_lines: bool = False
+    csv_delimiter: str | None = None
+    csv_skip_rows: int = 0
+    csv_quoting: str = "double"
+    raw_values: bool = False  # Each key's value as it is, such as a list of messages, in place of text.
+    datasets: tuple[DatasetPin, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.keys or len(set(self.keys)) < len(self.keys):
             raise OptionError(f"--json-keys must name each key once, not {list(self.keys)}")
         if not 0 < self.max_record_bytes < 2**62:
             raise OptionError(f"--max-record-bytes must be between 1 and 2^62, not {self.max_record_bytes}")
+        if not self.document_separator:
+            raise OptionError("--document-separator must be line, blank-line, file or a string, not empty")
+        if self.csv_delimiter in ("tab", "\\t"):
+            object.__setattr__(self, "csv_delimiter", "\t")
+        if self.csv_delimiter is not None and (len(self.csv_delimiter) != 1 or self.csv_delimiter in '"\r\n'):
+            raise OptionError(f"--csv-delimiter must be one character or tab, not {self.csv_delimiter!r}")
+        if self.csv_skip_rows < 0:
+            raise OptionError(f"--csv-skip-rows must be 0 or more, not {self.csv_skip_rows}")
+        if self.csv_quoting not in ("double", "none"):
+            raise OptionError(f"--csv-quoting must be double or none, not {self.csv_quoting!r}")
         try:
             "a".encode(self.encoding)
         except LookupError:
@@ -28,5 +54,12 @@ class ReadOptions:
         object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name.removesuffix("-sig"))
 
     def as_json(self) -> dict[str, Any]:
-        options = asdict(self)
+        """An option that only some formats have is left out while it has its default."""
+        options = {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if field.name in _ALWAYS_RECORDED or getattr(self, field.name) != field.default
+        }
+        if self.datasets:
+            options["datasets"] = [pin._asdict() for pin in self.datasets]
         return {"json_keys": list(options.pop("keys")), **options}

@@ -12,7 +12,11 @@ class PlainTextParser:
 
     def __call__(self, lines: list[bytes]) -> Records:
         # Files joined with `cat` have a BOM in the middle.
-        lines = [line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n") for line in lines]
+        lines = [line.removeprefix(codecs.BOM_UTF8) for line in lines]
+        bare = [line.rstrip(b"\r\n") for line in lines]
+        if self._options.keep_line_ends:
+            bare = [text + b"\n" * (len(text) < len(line)) for text, line in zip(bare, lines, strict=True)]
+        lines = bare
         try:
             texts = list(map(bytes.decode, lines))
         except UnicodeDecodeError:
@@ -22,6 +26,8 @@ class PlainTextParser:
             records = self(kept)
             records.dropped_bytes = sum(map(len, lines)) - sum(map(len, kept))
             return records
+        if self._options.keep_blank_lines:
+            return Records([texts], range(len(lines)), len(lines))
         numbers = [number for number, text in enumerate(texts) if text and not text.isspace()]
         return Records([list(map(texts.__getitem__, numbers))], numbers, len(lines))
 
@@ -30,4 +36,4 @@ class PlainTextParser:
             text = line.decode()
         except UnicodeDecodeError:
             raise undecodable(self._options.encoding) from None
-        return (text,) if text.strip() else None
+        return (text,) if text.strip() or self._options.keep_blank_lines else None

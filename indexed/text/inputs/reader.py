@@ -2,47 +2,17 @@
 
 import codecs
 import io
-import re
 from collections.abc import Callable
 
-from indexed.errors import InputError
+from indexed.text.inputs.columnar import TableReader, TableUnit
+from indexed.text.inputs.framed import FramedUnit
 from indexed.text.inputs.jsonl import JsonLinesParser
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.plain import PlainTextParser
-from indexed.text.inputs.records import Problem, Records
-from indexed.text.inputs.sources import Source
-from indexed.text.inputs.units import Unit
-
-_SIGNATURES = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "is UTF-32: give --encoding utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "is UTF-16: give --encoding utf-16",
-    (b"\x1f\x8b",): "is compressed with gzip: its name must end in .gz",
-    (b"\x28\xb5\x2f\xfd",): "is compressed with zstd: its name must end in .zst",
-    (b"\xfd7zXZ\x00",): "is compressed with xz: unpack it",
-    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): "is compressed with bzip2: unpack it",
-    (codecs.BOM_UTF8.decode("latin-1").encode(),): "starts with UTF-8's BOM: leave out --encoding",
-    (b"PK\x03\x04",): "is a zip archive or an office document: unpack it, or save it as text",
-    (b"version https://git-lfs",): "is a Git LFS pointer, not the data: run `git lfs pull`",
-}
-_JSON_OBJECT = re.compile(rb'\s*\{\s*"[^"\n]*"\s*:')
-_NOT_ONE_OBJECT_A_LINE = re.compile(rb'\s*(\[\s*[{\]]|\{[ \t]*[\r\n]+\s*")')
-
-
-def _refuse_other_kind_of_file(source: Source, start: bytes) -> None:
-    """These faults spoil every line, so skipping lines is no remedy."""
-    for signatures, cause in _SIGNATURES.items():
-        if start.startswith(signatures):
-            raise InputError(f"{source.path} {cause}")
-    # Without a BOM, UTF-16 of Latin letters is valid UTF-8, and would be tokenized as nonsense.
-    if start[:64].count(0) * 4 > len(start[:64]):
-        raise InputError(f"{source.path} is binary, or UTF-16: if so, give --encoding utf-16-le or utf-16-be")
-    if source.format == "text" and not source.format_was_given and _JSON_OBJECT.match(start):
-        raise InputError(f"{source.path} is named as text but looks like JSONL: give --input-format")
-    if source.format == "jsonl" and _NOT_ONE_OBJECT_A_LINE.match(start):
-        raise InputError(
-            f"{source.path}:1: this is pretty-printed JSON or a JSON array, not one object a line; "
-            "convert it with `jq -c .` or `jq -c '.[]'`"
-        )
+from indexed.text.inputs.records import Problem, Records, too_long
+from indexed.text.inputs.signatures import refuse_other_kind_of_file
+from indexed.text.inputs.units import LineUnit, Unit
+from indexed.text.inputs.values import checked
 
 
 def _split_lines(data: bytes) -> list[bytes]:
@@ -53,6 +23,7 @@ def _split_lines(data: bytes) -> list[bytes]:
 
 class UnitReader:
     def __init__(self, options: ReadOptions) -> None:
+        self._options, self._tables = options, TableReader(options)
         self._limit = options.max_record_bytes
         self._parsers: dict[str, Callable[[list[bytes]], Records]] = {
             "jsonl": JsonLinesParser(options),
@@ -60,10 +31,28 @@ class UnitReader:
         }
 
     def __call__(self, unit: Unit) -> Records:
+        if isinstance(unit, TableUnit):
+            return self._tables(unit)
+        return self._framed(unit) if isinstance(unit, FramedUnit) else self._lines(unit)
+
+    def _framed(self, unit: FramedUnit) -> Records:
+        if unit.source.format == "json":
+            records = self._parsers["jsonl"](unit.items)
+        else:
+            records = Records.one_by_one(
+                enumerate(unit.items),
+                lambda item: checked(item, self._options),
+                keys=len(self._options.keys),
+                line_count=0,
+            )
+        problems = [Problem(unit.lines[number], cause) for number, cause in records.problems]
+        return Records(records.columns, [unit.lines[n] for n in records.lines], unit.lines[-1], problems)
+
+    def _lines(self, unit: LineUnit) -> Records:
         data, then_oversized = unit.read(self._limit + len(codecs.BOM_UTF8))
         if unit.start == 0:
             data = data.removeprefix(codecs.BOM_UTF8)
-            _refuse_other_kind_of_file(unit.source, data)
+            refuse_other_kind_of_file(unit.source, data)
         lines = _split_lines(data)
         oversized = []
         if len(data) > self._limit:
@@ -76,6 +65,8 @@ class UnitReader:
         for number in oversized:
             lines[number] = b""
         records = self._parsers[unit.source.format](lines)
-        cause = f"a record of more than {self._limit:,} bytes; raise --max-record-bytes to read it"
+        if oversized and self._options.keep_blank_lines:
+            records = records.without(oversized)
+        cause = too_long(self._limit)
         records.problems = sorted(records.problems + [Problem(number, cause) for number in oversized])
         return records

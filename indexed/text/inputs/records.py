@@ -4,7 +4,36 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from indexed.errors import InputError
+from indexed.text.inputs.sources import Source
+
 Text = str | list[str]
+RECORD_OVERHEAD = 16  # What a record adds to a unit's size, so that tiny ones fill it too.
+
+
+@dataclass(frozen=True)
+class Span:
+    """What every unit has: the positions between which its records start."""
+
+    source: Source
+    start: int
+    stop: int
+    file_bytes_done: int  # For progress: differs from `stop` in all but a plain file.
+
+
+class Row(NamedTuple):
+    """A record that was found but is not yet checked. Lines count from 0."""
+
+    line: int
+    size: int
+    item: Any
+
+
+class BrokenFile(InputError):
+    """A fault after which the next record cannot be found. The file's name is added by whoever knows it."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        self.line, self.cause = line, cause
 
 
 class BadRecord(Exception):
@@ -57,6 +86,18 @@ class Records:
         result.problems = sorted(self.problems + result.problems)
         result.dropped_bytes = self.dropped_bytes
         return result
+
+    def without(self, lines: Iterable[int]) -> "Records":
+        unwanted, numbers = set(lines), iter(self.lines)
+        return self.refined(lambda values: None if next(numbers) in unwanted else values)
+
+
+def too_long(limit: int) -> str:
+    return f"a record of more than {limit:,} bytes; raise --max-record-bytes to read it"
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in list(names)[:20]) or "none"
 
 
 def undecodable(encoding: str) -> BadRecord:

@@ -12,11 +12,15 @@ from pathlib import Path
 from indexed.errors import MissingFileError, OptionError
 from indexed.storage.array_cache import FOLDER_BESIDE_DATA
 from indexed.storage.atomic import StrPath
+from indexed.text.inputs.remote import describe, is_url, listing, without_secrets
 
 log = logging.getLogger(__name__)
 
 FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".txt": "text", ".text": "text"}
-COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+FORMATS |= {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".arrow": "arrow", ".feather": "arrow"}
+FORMAT_NAMES = sorted({*FORMATS.values(), "json"})
+STDIN = "/dev/stdin"
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".bz2": "bzip2"}
 _OUTPUT_ENDINGS = (".bin", ".idx", ".manifest", ".arrays", ".partial")
 
 
@@ -34,24 +38,28 @@ class Source:
 
     @classmethod
     def of(cls, path: str, input_format: str | None = None) -> "Source":
-        _, ending_format, compression = split_endings(path)
-        path, status = os.path.abspath(path), os.stat(path)
+        if is_url(path):
+            return cls.described(path, input_format, *describe(path))
+        path, status = os.path.abspath(path), os.fstat(0) if path == STDIN else os.stat(path)
         # In a worker, the name of one of this process's descriptors would mean another file.
-        is_file = stat.S_ISREG(status.st_mode) and not path.startswith(("/dev/std", "/dev/fd/", "/proc/"))
-        return cls(
-            path,
-            # Megatron reads a file of any name as JSONL.
-            input_format or ending_format or "jsonl",
-            compression,
-            status.st_size if is_file else None,
-            str(status.st_mtime_ns) if is_file else None,
-            input_format is not None,
-        )
+        if stat.S_ISREG(status.st_mode) and not path.startswith(("/dev/std", "/dev/fd/", "/proc/")):
+            return cls.described(path, input_format, status.st_size, str(status.st_mtime_ns))
+        return cls.described(path, input_format, None, None)
+
+    @classmethod
+    def described(
+        cls, path: str, input_format: str | None, size: int | None, version: str | None
+    ) -> "Source":
+        _, ending_format, compression = split_endings(path)
+        # Megatron reads a file of any name as JSONL.
+        chosen = input_format or ending_format or "jsonl"
+        return cls(path, chosen, compression, size, version, input_format is not None)
 
     @property
     def label(self) -> str:
         """The path as valid text, which a file's name need not be."""
-        return self.path.encode(errors="backslashreplace").decode()
+        path = without_secrets(self.path) if is_url(self.path) else self.path
+        return path.encode(errors="backslashreplace").decode()
 
     def has_changed(self) -> bool:
         return self.size is not None and Source.of(self.path, self.format) != self
@@ -59,7 +67,7 @@ class Source:
 
 def split_endings(path: str) -> tuple[str, str | None, str | None]:
     """The bare name, format and compression: `web.jsonl.gz` gives `("web", "jsonl", "gzip")`."""
-    name = Path(path)
+    name = Path(without_secrets(path).partition("::")[0] if is_url(path) else path)
     compression = COMPRESSIONS.get(name.suffix.lower())
     if compression:
         name = name.with_suffix("")
@@ -88,8 +96,7 @@ def files_under(folder: str) -> list[str]:
     return sorted(found)
 
 
-def _folder_inputs(folder: str, input_format: str | None) -> list[str]:
-    files = files_under(folder)
+def _folder_inputs(folder: str, files: list[str], input_format: str | None) -> list[str]:
     if input_format is None:
         if unknown := [path for path in files if split_endings(path)[1] is None]:
             log.warning(
@@ -112,7 +119,7 @@ def _matches(pattern: str) -> list[str]:
 
 def _expand(name: str, input_format: str | None) -> Iterator[str]:
     if os.path.isdir(name):
-        yield from _folder_inputs(name, input_format)
+        yield from _folder_inputs(name, files_under(name), input_format)
     elif os.path.exists(name):
         yield name
     elif matches := _matches(name):
@@ -121,7 +128,8 @@ def _expand(name: str, input_format: str | None) -> Iterator[str]:
             if not os.path.isdir(match):
                 yield match
             elif "**" not in name:  # That pattern has listed the folder's files itself.
-                yield from (path for path in _folder_inputs(match, input_format) if path not in files)
+                inside = _folder_inputs(match, files_under(match), input_format)
+                yield from (path for path in inside if path not in files)
     elif "," in name:  # GPT-NeoX's way to name several files.
         for part in name.split(","):
             yield from _expand(part, input_format)
@@ -129,16 +137,29 @@ def _expand(name: str, input_format: str | None) -> Iterator[str]:
         raise MissingFileError(f"no input file matches {name}")
 
 
+def _sources(name: str, input_format: str | None) -> list[Source]:
+    if not is_url(name):
+        paths = [STDIN] if name == "-" else _expand(name, input_format)
+        return [Source.of(path, input_format) for path in paths]
+    folder, files = listing(name)
+    urls = list(files)
+    if folder:
+        urls = [url for url in urls if not any(map(_is_own_or_hidden, url.removeprefix(folder).split("/")))]
+        urls = _folder_inputs(name, urls, input_format)
+    return [Source.described(url, input_format, *files[url]) for url in urls]
+
+
 def find_sources(inputs: StrPath | Iterable[StrPath], input_format: str | None = None) -> list[Source]:
     """Files, folders and globs, in the order given. A folder or glob is sorted by path."""
-    known = sorted(set(FORMATS.values()))
-    if input_format is not None and input_format not in known:
-        raise OptionError(f"--input-format must be one of {', '.join(known)}, not {input_format!r}")
+    if input_format is not None and input_format not in FORMAT_NAMES:
+        raise OptionError(f"--input-format must be one of {', '.join(FORMAT_NAMES)}, not {input_format!r}")
     names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    paths = [path for name in names for path in _expand(os.path.expanduser(name), input_format)]
-    if not paths:
+    sources = [source for name in names for source in _sources(os.path.expanduser(name), input_format)]
+    if not sources:
         raise MissingFileError("there are no input files")
-    path, count = Counter(map(os.path.realpath, paths)).most_common(1)[0]
+    path, count = Counter(
+        each.label if is_url(each.path) else os.path.realpath(each.path) for each in sources
+    ).most_common(1)[0]
     if count > 1:
         log.warning("%s is named %d times, and is read as often.", path, count)
-    return [Source.of(path, input_format) for path in paths]
+    return sources

@@ -2,6 +2,7 @@
 
 Positions count the bytes of a source's UTF-8 text. A unit owns the lines that start inside it, so
 any position is a valid place to cut, and the result does not depend on where the cuts fall.
+Formats that are not made of lines have their own units, whose positions count records.
 """
 
 import re
@@ -9,9 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
 
+from indexed.text.inputs.columnar import COLUMNAR, TableUnit, count_rows, table_units
+from indexed.text.inputs.framed import FramedUnit, count_records, framed_units, is_framed
 from indexed.text.inputs.options import ReadOptions
+from indexed.text.inputs.records import Span
+from indexed.text.inputs.remote import is_web
 from indexed.text.inputs.sources import Source
-from indexed.text.inputs.streams import read_chunks
+from indexed.text.inputs.streams import open_stored, read_chunks
 
 _SCAN_BYTES = 1 << 16
 # A final carriage return may be half of a CRLF, so it counts only once the next byte is known.
@@ -24,17 +29,13 @@ class Lines(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Unit:
-    source: Source
-    start: int
-    stop: int
-    file_bytes_done: int  # For progress: differs from `stop` in a compressed file.
+class LineUnit(Span):
     lines: Lines | None = None  # Given when the worker cannot seek to them itself.
 
     def read(self, max_record_bytes: int) -> Lines:
         if self.lines is not None:
             return self.lines
-        with open(self.source.path, "rb", buffering=0) as file:
+        with open_stored(self.source) as file:
             first = _next_line_start(file, self.start, self.stop)
             if first is None or first >= self.stop:
                 return Lines(b"")
@@ -44,6 +45,9 @@ class Unit:
                 return Lines(_read_exactly(file, last - first))
             data = _read_exactly(file, self.stop - first)
             return Lines(data[: _after_last_line_end(data + b" ")], then_oversized=True)
+
+
+Unit = LineUnit | FramedUnit | TableUnit
 
 
 def _read_exactly(file: BinaryIO, size: int) -> bytes:
@@ -78,7 +82,7 @@ def _next_line_start(file: BinaryIO, position: int, limit: int) -> int | None:
     return None
 
 
-def _stream_units(source: Source, options: ReadOptions, size: int, start: int) -> Iterator[Unit]:
+def _stream_units(source: Source, options: ReadOptions, size: int, start: int) -> Iterator[LineUnit]:
     held: list[bytes] = []  # The start of a line whose end has not come yet.
     position = 0  # Of the first byte held.
     # While set, bytes are dropped up to the first line start at or after it.
@@ -95,25 +99,26 @@ def _stream_units(source: Source, options: ReadOptions, size: int, start: int) -
             held, position, skip_to, chunk = [], position + passed + found, 0, data[passed + found :]
         if cut := _after_last_line_end(chunk):
             data = b"".join([*held, memoryview(chunk)[:cut]])
-            yield Unit(source, position, position + len(data), done, Lines(data))
+            yield LineUnit(source, position, position + len(data), done, Lines(data))
             held, position = [], position + len(data)
         elif held and held[-1].endswith(b"\r") and chunk:
             data = b"".join(held)
-            yield Unit(source, position, position + len(data), done, Lines(data))
+            yield LineUnit(source, position, position + len(data), done, Lines(data))
             held, position = [], position + len(data)
         held.append(chunk[cut:])
         if (length := sum(map(len, held))) > options.max_record_bytes + 4:  # A BOM and a CR are free.
-            yield Unit(source, position, position + 1, done, Lines(b"", then_oversized=True))
+            yield LineUnit(source, position, position + 1, done, Lines(b"", then_oversized=True))
             held, position, skip_to = [chunk[-1:]], position + length - 1, position + length
     if not skip_to and (data := b"".join(held)):
-        yield Unit(source, position, position + len(data), done, Lines(data))
+        yield LineUnit(source, position, position + len(data), done, Lines(data))
 
 
 def _is_seekable(source: Source, options: ReadOptions) -> bool:
-    return source.size is not None and not source.compression and options.encoding == "utf-8"
+    is_plain = source.size is not None and not source.compression and options.encoding == "utf-8"
+    return is_plain and not is_web(source.path)
 
 
-def _ending_at(units: Iterator[Unit], stop: int) -> Iterator[Unit]:
+def _ending_at(units: Iterator[LineUnit], stop: int) -> Iterator[LineUnit]:
     for unit in units:
         if unit.start >= stop:
             return
@@ -128,6 +133,10 @@ def _ending_at(units: Iterator[Unit], stop: int) -> Iterator[Unit]:
 
 def extent(source: Source, options: ReadOptions) -> int:
     """The position of the source's end."""
+    if source.format in COLUMNAR:
+        return count_rows(source, options)
+    if is_framed(source, options):
+        return count_records(source, options)
     if _is_seekable(source, options):
         return source.size or 0
     return sum(len(chunk) for chunk, _ in read_chunks(source, options.encoding, 1 << 22))
@@ -136,7 +145,15 @@ def extent(source: Source, options: ReadOptions) -> int:
 def plan_units(
     source: Source, options: ReadOptions, *, size: int, start: int = 0, stop: int | None = None
 ) -> Iterator[Unit]:
-    """Units of about `size` bytes, for the lines that start from the position `start` up to `stop`."""
+    """Units of about `size` bytes, for the records that start from the position `start` up to `stop`."""
+    if source.format in COLUMNAR:
+        return table_units(source, options, size, start, stop)
+    return (framed_units if is_framed(source, options) else _line_units)(source, options, size, start, stop)
+
+
+def _line_units(
+    source: Source, options: ReadOptions, size: int, start: int, stop: int | None
+) -> Iterator[LineUnit]:
     if not _is_seekable(source, options):
         units = _stream_units(source, options, size, start)
         yield from units if stop is None else _ending_at(units, stop)
@@ -144,4 +161,4 @@ def plan_units(
     stop = extent(source, options) if stop is None else stop
     for first in range(start, stop, size):
         end = min(first + size, stop)
-        yield Unit(source, first, end, end)
+        yield LineUnit(source, first, end, end)
