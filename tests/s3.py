@@ -1,6 +1,7 @@
 """A real S3 server on loopback. Import `s3_server` and `bucket` into a test module to use them."""
 
 import os
+import threading
 import uuid
 
 import pytest
@@ -43,9 +44,45 @@ def bucket(s3_server, monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     for name, value in settings(s3_server).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("INDEXED_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("INDEXED_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("INDEXED_STAGING_DIR", raising=False)
     s3fs.S3FileSystem.clear_instance_cache()  # A cached client remembers its endpoint.
     name = f"test-{uuid.uuid4().hex}"
     s3fs.S3FileSystem().mkdir(name)
     yield f"s3://{name}"
     s3fs.S3FileSystem.clear_instance_cache()
+
+
+class Faults:
+    """Each request is logged, then shown to `rule`, which may name a status to answer with, or "cut"."""
+
+    def __init__(self, app):
+        self.app, self.log, self.rule = app, [], lambda method, path: None
+
+    def __call__(self, environ, start_response):
+        call = environ["REQUEST_METHOD"], f"{environ['PATH_INFO']}?{environ['QUERY_STRING']}".rstrip("?")
+        self.log.append(call)
+        fault = self.rule(*call)
+        if isinstance(fault, int):
+            environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+            start_response(f"{fault} Injected", [("Content-Length", "0")])
+            return []
+        body = b"".join(self.app(environ, start_response))
+        return [body[: len(body) // 2] if fault == "cut" else body]
+
+
+@pytest.fixture
+def faults(bucket, monkeypatch):
+    """Moves the environment to a second server for the same buckets, which fails on demand."""
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    app = Faults(DomainDispatcherApplication(create_backend_app))
+    server = make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    for name, value in settings(f"http://127.0.0.1:{server.port}").items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("indexed.storage.s3.FIRST_PAUSE_SECONDS", 0.001)
+    yield app
+    server.shutdown()
+    server.server_close()

@@ -15,7 +15,9 @@ from indexed.format.append import append_dataset, check_appendable
 from indexed.format.dtypes import checked_cast, writable_dtype
 from indexed.format.index import Index
 from indexed.format.index_writer import BLOCK_ITEMS, IndexSpool, checked_counts, checked_modes
-from indexed.storage.atomic import StrPath, publish, staging_folder
+from indexed.storage.atomic import StrPath
+from indexed.storage.places import absolute, publish_files, resolved, scratch_folder
+from indexed.storage.s3 import is_url
 
 
 class MMapIndexedDatasetBuilder:
@@ -28,9 +30,9 @@ class MMapIndexedDatasetBuilder:
     def __init__(self, bin_path: StrPath, dtype: DTypeLike = np.int32, multimodal: bool = False) -> None:
         self._dtype = self._written_dtype = writable_dtype(dtype)
         self.multimodal = multimodal
-        self._path = str(Path(bin_path).absolute())
+        self._path = absolute(bin_path)
         with ExitStack() as stack:
-            self._folder = Path(stack.enter_context(staging_folder(self._path)))
+            self._folder = Path(stack.enter_context(scratch_folder(self._path)))
             self._spool = IndexSpool(self._folder, multimodal=multimodal)
             stack.callback(self._spool.close)
             self._tokens = stack.enter_context(open(self._folder / "tokens", "wb", buffering=1 << 20))
@@ -138,18 +140,17 @@ class MMapIndexedDatasetBuilder:
 
     def _publish(self, dtype: np.dtype, idx_path: StrPath | None) -> None:
         prefix = self._path[:-4] if self._path.endswith((".bin", ".idx")) else self._path
-        index = Path(paths.idx_path(prefix) if idx_path is None else idx_path).absolute()
-        paired_name = os.path.basename(paths.idx_path(prefix))
-        with staging_folder(index) as folder:
+        index = absolute(paths.idx_path(prefix) if idx_path is None else idx_path)
+        if is_url(index) != is_url(prefix):
+            raise OptionError(f"{self._path} and {index} must both be local, or both be in object storage")
+        with scratch_folder(index) as folder:
             staged = Path(folder, "index")
             self._spool.write_index(staged, dtype)
-            if index.parent.resolve() / index.name == Path(self._path).parent.resolve() / paired_name:
+            if _entry(index) == _entry(paths.idx_path(prefix)):
                 paths.publish_dataset(prefix, staged_bin=self._tokens.name, staged_idx=staged)
             else:
                 # Megatron lets the two files have unrelated names.
-                index.unlink(missing_ok=True)
-                publish(self._tokens.name, self._path)
-                publish(staged, index)
+                publish_files({self._tokens.name: self._path}, commits={staged: index})
 
     def _discard(self) -> None:
         # A full disk fails the last flush of files that are about to be deleted anyway.
@@ -195,6 +196,11 @@ class MMapIndexedDatasetBuilder:
             self._discard()
             raise
         self._lengths, self._modes, self._document_ends = [], [], []
+
+
+def _entry(path: str) -> tuple[str, str]:
+    folder, name = os.path.split(path)
+    return resolved(folder), name
 
 
 def on_host(values: Any) -> Any:

@@ -1,12 +1,12 @@
 """Finding datasets from prefixes, folders and globs."""
 
-import glob
 import os
 from collections.abc import Iterable
 
 from indexed.errors import MissingFileError, OptionError
 from indexed.format.paths import bin_path, dataset_prefix, idx_path
 from indexed.storage.atomic import StrPath
+from indexed.storage.places import folder_entries, is_bucket, is_file, matches, resolved
 
 
 def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None = None) -> list[str]:
@@ -22,7 +22,7 @@ def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None
 
 def _expand(name: str, output: StrPath | None) -> list[str]:
     prefix = dataset_prefix(name)
-    if any(os.path.isfile(path) for path in _pair(prefix)):
+    if not is_bucket(prefix) and any(is_file(path) for path in _pair(prefix)):
         if _is_output(prefix, output):
             raise OptionError(f"{name} is both an input and the output: choose another output prefix")
         prefixes = [prefix]
@@ -34,7 +34,7 @@ def _expand(name: str, output: StrPath | None) -> list[str]:
         )
     for found in prefixes:
         for path, partner in (_pair(found), _pair(found)[::-1]):
-            if not os.path.isfile(path):
+            if not is_file(path):
                 raise MissingFileError(
                     f"{path} is missing, so {partner} cannot be used: finish that dataset or move it away"
                 )
@@ -42,10 +42,9 @@ def _expand(name: str, output: StrPath | None) -> list[str]:
 
 
 def _matching_prefixes(name: str) -> list[str]:
-    if os.path.isdir(name):
-        paths = [os.path.join(name, entry) for entry in os.listdir(name)]
-    else:
-        paths = [path for pattern in (name, *_pair(name)) for path in glob.glob(pattern, recursive=True)]
+    paths = folder_entries(name)
+    if paths is None:
+        paths = [path for pattern in (name, *_pair(name)) for path in matches(pattern)]
     return sorted({path[:-4] for path in paths if _is_dataset_file(path)})
 
 
@@ -60,4 +59,4 @@ def _pair(prefix: StrPath) -> tuple[str, str]:
 
 
 def _is_output(prefix: str, output: StrPath | None) -> bool:
-    return output is not None and os.path.realpath(bin_path(prefix)) == os.path.realpath(bin_path(output))
+    return output is not None and resolved(bin_path(prefix)) == resolved(bin_path(output))

@@ -1,6 +1,5 @@
 """A checked pair of files, whose index looks the same in every dialect."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,9 +11,12 @@ from indexed.errors import FormatError, IndexedWarning
 from indexed.format.dialects import resolve_dtype
 from indexed.format.header import read_header
 from indexed.format.index_writer import BLOCK_ITEMS
-from indexed.format.paths import bin_path, dataset_prefix, idx_path
+from indexed.format.paths import PinnedUrl, bin_path, dataset_prefix, idx_path
+from indexed.storage import s3
 from indexed.storage.atomic import StrPath
-from indexed.storage.source import open_source
+from indexed.storage.places import absolute
+from indexed.storage.s3_source import S3Object
+from indexed.storage.source import ByteSource, open_source
 
 
 class Index:
@@ -22,11 +24,16 @@ class Index:
 
     def __init__(self, path: StrPath, *, mmap: bool = True, dtype: DTypeLike | None = None) -> None:
         # Absolute, because the files are opened again later, perhaps from another folder.
-        prefix = dataset_prefix(path)
-        self.prefix = prefix if os.path.isabs(prefix) else os.path.join(os.getcwd(), prefix)
-        self.mmap = mmap
-        self.idx = open_source(idx_path(self.prefix))
-        self.bin = open_source(bin_path(self.prefix))
+        self.prefix = absolute(dataset_prefix(path))
+        self.is_remote = s3.is_url(self.prefix)
+        # Remote tokens are read by ranges, and a remote index through its local copy.
+        self.mmap, self.maps_columns = mmap and not self.is_remote, mmap or self.is_remote
+        self.idx: ByteSource
+        self.bin: ByteSource
+        if self.is_remote:
+            self._open_objects(path if isinstance(path, PinnedUrl) else PinnedUrl(path), fetch_index=mmap)
+        else:
+            self.idx, self.bin = open_source(idx_path(self.prefix)), open_source(bin_path(self.prefix))
         # A writer removes the old .idx first: if it is still there, the .bin is its own.
         self.idx.check_unchanged()
         try:
@@ -87,7 +94,7 @@ class Index:
 
     def column(self, name: str) -> np.ndarray:
         column = self.header.columns[name]
-        if self.mmap:
+        if self.maps_columns:
             return self.idx.mapped()[column.offset : column.end].view(column.dtype)
         return self.block(name, 0, column.count)
 
@@ -133,6 +140,22 @@ class Index:
                 IndexedWarning,
                 stacklevel=3,
             )
+
+    def _open_objects(self, given: PinnedUrl, *, fetch_index: bool) -> None:
+        index, tokens = S3Object(idx_path(self.prefix), given.cache_dir), S3Object(bin_path(self.prefix))
+        # No lock keeps writers on two machines apart.
+        if len({index.status.mark, tokens.status.mark} - {None}) > 1:
+            raise FormatError(
+                f"{index.path} and {tokens.path} come from different uploads: if no job is writing "
+                "the dataset now, write it again with --force"
+            )
+        pinned = PinnedUrl(self.prefix)
+        pinned.etags, pinned.cache_dir = (index.status.etag, tokens.status.etag), given.cache_dir
+        if given.etags not in (None, pinned.etags):
+            raise s3.changed(self.prefix)
+        self.prefix, self.idx, self.bin = pinned, index, tokens
+        if fetch_index or index.has_copy():
+            index.mapped()
 
     def _in_sequences(self, ends: np.ndarray) -> np.ndarray:
         # TNTIDX counts its document ends in dimensions.

@@ -1,6 +1,5 @@
 """PREFIX.manifest: how a dataset was made, and its checksums. Everything works without it."""
 
-import os
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple, TypeVar
@@ -12,6 +11,7 @@ from indexed.errors import FormatError, IndexedWarning
 from indexed.format.index import Index
 from indexed.format.paths import manifest_path
 from indexed.storage.atomic import StrPath
+from indexed.storage.places import is_file, read_bytes
 from indexed.version import __version__
 
 VERSION = 1
@@ -120,8 +120,7 @@ def write_manifest(file: BinaryIO, manifest: Manifest, tables: Tables) -> None:
 
 
 def _decode(path: StrPath, part: type[T]) -> T:
-    with open(path, "rb") as file:
-        data = file.read()
+    data = read_bytes(path)
     try:
         if (version := msgspec.json.decode(data, type=_Versioned).version) > VERSION:
             raise FormatError(f"{path} has version {version}, which needs a newer release of indexed")
@@ -132,7 +131,7 @@ def _decode(path: StrPath, part: type[T]) -> T:
 
 def read_manifest(prefix: StrPath) -> Manifest | None:
     path = manifest_path(prefix)
-    return _decode(path, Manifest) if os.path.exists(path) else None
+    return _decode(path, Manifest) if is_file(path) else None
 
 
 def manifest_of(index: Index) -> Manifest | None:

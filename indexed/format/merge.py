@@ -12,7 +12,8 @@ from indexed.format.index import Index
 from indexed.format.index_writer import IndexSpool
 from indexed.format.merged_manifest import manifests_to_join, write_joined_manifest
 from indexed.format.paths import bin_path, dataset_prefix, idx_path, publish_dataset
-from indexed.storage.atomic import StrPath, staging_folder
+from indexed.storage.atomic import StrPath
+from indexed.storage.places import is_taken, scratch_folder
 
 
 def merge(inputs: StrPath | Iterable[StrPath], output_prefix: StrPath, *, force: bool = False) -> str:
@@ -25,7 +26,7 @@ def merge(inputs: StrPath | Iterable[StrPath], output_prefix: StrPath, *, force:
     if not os.path.basename(prefix):
         raise OptionError(f"the output prefix {prefix!r} lacks a name: try {os.path.join(prefix, 'merged')}")
     for path in (idx_path(prefix), bin_path(prefix)):
-        if os.path.lexists(path) and not force:
+        if is_taken(path) and not force:
             raise OutputExistsError(f"{path} exists: choose another prefix, or replace it with --force")
 
     parts = [Index(idx_path(found), mmap=False) for found in find_datasets(inputs, output=prefix)]
@@ -35,7 +36,7 @@ def merge(inputs: StrPath | Iterable[StrPath], output_prefix: StrPath, *, force:
         check_appendable(part, dtype, multimodal=multimodal)
     manifests = manifests_to_join(parts)
 
-    with staging_folder(prefix) as folder, closing(IndexSpool(folder, multimodal=multimodal)) as spool:
+    with scratch_folder(prefix) as folder, closing(IndexSpool(folder, multimodal=multimodal)) as spool:
         staged_bin, staged_idx = Path(folder, "tokens"), Path(folder, "index")
         with open(staged_bin, "wb") as tokens:
             for part in parts:

@@ -2,9 +2,17 @@
 
 import os
 
-from indexed.storage.atomic import StrPath, publish_together, sync
+from indexed.storage.atomic import StrPath
+from indexed.storage.places import is_file, publish_files
 
 _PAIR = (".bin", ".idx")
+
+
+class PinnedUrl(str):
+    """A URL that, pickled and opened again, leads to the same objects or to an error."""
+
+    etags: tuple[str, str] | None = None
+    cache_dir: StrPath | None = None
 
 
 def dataset_prefix(path: StrPath) -> str:
@@ -20,7 +28,15 @@ def bin_path(prefix: StrPath) -> str:
 
 
 def idx_path(prefix: StrPath) -> str:
-    return f"{os.fspath(prefix)}.idx"
+    path = f"{os.fspath(prefix)}.idx"
+    if isinstance(prefix, PinnedUrl):
+        path = PinnedUrl(path)
+        vars(path).update(vars(prefix))
+    return path
+
+
+def dataset_exists(prefix: StrPath) -> bool:
+    return is_file(idx_path(prefix)) and is_file(bin_path(prefix))
 
 
 def manifest_path(prefix: StrPath) -> str:
@@ -34,6 +50,4 @@ def publish_dataset(
     files = {staged_bin: bin_path(prefix)}
     if staged_manifest is not None:
         files[staged_manifest] = manifest_path(prefix)
-    for staged in (*files, staged_idx):
-        sync(staged)
-    publish_together(files, commits={staged_idx: idx_path(prefix)}, stale=[manifest_path(prefix)])
+    publish_files(files, commits={staged_idx: idx_path(prefix)}, stale=[manifest_path(prefix)])

@@ -1,6 +1,5 @@
 """What a job makes of its finished token files."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from indexed.format.index_writer import IndexSpool
 from indexed.format.manifest import Manifest, Tables, file_blocks, manifest_of, write_manifest
 from indexed.format.paths import bin_path, idx_path, manifest_path
 from indexed.pipeline.fingerprint import Fingerprint
+from indexed.storage.places import is_file, is_taken
 
 
 class Finished(NamedTuple):
@@ -53,7 +53,7 @@ class Output(ABC):
         reasons = {prefix: self._why_unfinished(prefix, job) for prefix in self.prefixes}
         for prefix, reason in reasons.items():
             for path in self.data_files(prefix):
-                if reason and os.path.lexists(path):
+                if reason and is_taken(path):
                     raise OutputExistsError(
                         f"{path} exists and is not this job's finished output: {reason}. "
                         "Give --force to replace it, or another --output-prefix"
@@ -61,7 +61,7 @@ class Output(ABC):
         return not any(reasons.values())
 
     def _why_unfinished(self, prefix: str, job: Fingerprint) -> str | None:
-        if not all(map(os.path.exists, self.data_files(prefix))):
+        if not all(map(is_file, self.data_files(prefix))):
             return "a file of the dataset is missing"
         try:
             manifest = self.fitting_manifest(prefix)

@@ -9,6 +9,8 @@ from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.journal import read_fingerprint
 from indexed.pipeline.workspace import Workspace
 from indexed.storage.atomic import atomic_write, publish_together, sync
+from indexed.storage.s3 import is_url, status_of
+from indexed.storage.s3_upload import mark_of, upload_together
 
 
 class _Move(msgspec.Struct):
@@ -16,6 +18,8 @@ class _Move(msgspec.Struct):
     final: str
     commits: bool
     stamp: tuple[int, int]
+    mark: str | None = None  # For a URL: what the uploaded object bears,
+    replaces: str | None = None  # and the ETag of the one that was there before.
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -24,18 +28,34 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 def _carry_out(space: Workspace, moves: list[_Move]) -> None:
-    publish_together(
-        {space.folder / move.staged: move.final for move in moves if not move.commits},
-        commits={space.folder / move.staged: move.final for move in moves if move.commits},
-    )
+    files = {space.folder / move.staged: move.final for move in moves if not move.commits}
+    commits = {space.folder / move.staged: move.final for move in moves if move.commits}
+    if moves and (mark := moves[0].mark):
+        upload_together(files, commits=commits, mark=mark)
+    else:
+        publish_together(files, commits=commits)
     space.clear()
+
+
+def _was_replaced(space: Workspace, move: _Move) -> bool:
+    if move.mark:
+        status = status_of(move.final)
+        return status is not None and status.mark != move.mark and status.etag != move.replaces
+    if (space.folder / move.staged).exists():
+        return False
+    return not os.path.exists(move.final) or _stamp(Path(move.final)) != move.stamp
 
 
 def publish_job(space: Workspace, files: dict[Path, str], *, commits: dict[Path, str]) -> None:
     moves = []
+    mark = mark_of(files | commits) if any(map(is_url, (files | commits).values())) else None
     for staged, final in (files | commits).items():
         sync(staged)
-        moves.append(_Move(staged.name, os.path.abspath(final), staged in commits, _stamp(staged)))
+        old = status_of(final) if mark else None
+        place = final if mark else os.path.abspath(final)
+        moves.append(
+            _Move(staged.name, place, staged in commits, _stamp(staged), mark, old.etag if old else None)
+        )
     with atomic_write(space.plan) as file:
         file.write(msgspec.json.encode(moves))
     _carry_out(space, moves)
@@ -47,9 +67,8 @@ def finish_publishing(space: Workspace, job: Fingerprint) -> bool:
         return False
     earlier = read_fingerprint(space.journal)
     moves = msgspec.json.decode(space.plan.read_bytes(), type=list[_Move])
-    moved = [move for move in moves if not (space.folder / move.staged).exists()]
-    if any(not os.path.exists(move.final) or _stamp(Path(move.final)) != move.stamp for move in moved):
+    if any(_was_replaced(space, move) for move in moves):
         space.clear()  # Someone has replaced a file since, and the rest must not join it.
         return False
-    _carry_out(space, [move for move in moves if move not in moved])
+    _carry_out(space, [move for move in moves if (space.folder / move.staged).exists()])
     return earlier is not None and job.difference(earlier) is None

@@ -14,7 +14,7 @@ from indexed.pipeline.recorder import recording
 from indexed.pipeline.resume import reusable_units
 from indexed.pipeline.staging import stage
 from indexed.pipeline.summary import Summary, summarize
-from indexed.pipeline.workspace import Workspace
+from indexed.pipeline.workspace import Workspace, local_root
 
 
 def _build(
@@ -58,10 +58,10 @@ def run_job(
     job: Job, executor: Executor, *, force: bool, progress: OnProgress | None, started: float
 ) -> Summary:
     fingerprint = job.fingerprint()
-    bytes_read = None
+    bytes_read, root = None, local_root(job.work_folder)
     # Asking first lets a finished job be repeated in a folder that is read-only by now.
-    if force or os.path.exists(job.work_folder) or not job.output.is_finished(fingerprint):
-        with Workspace(job.work_folder) as space:
+    if force or os.path.exists(root) or not job.output.is_finished(fingerprint):
+        with Workspace(root) as space:
             if finish_publishing(space, fingerprint):
                 bytes_read = 0
             elif force or not job.output.is_finished(fingerprint):

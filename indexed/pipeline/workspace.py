@@ -8,8 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from indexed.errors import OutputExistsError
+from indexed.storage import s3
+from indexed.storage.s3_upload import local_stand_in
 
 _RUNS = "run-" + "[0-9a-f]" * 32
+
+
+def local_root(work_folder: str) -> str:
+    """The folder itself, or the local one that stands in for a URL."""
+    if not s3.is_url(work_folder):
+        return work_folder
+    s3.status_of(work_folder)  # A wrong bucket shows before the work is done.
+    return str(local_stand_in(work_folder))
 
 
 class Workspace:

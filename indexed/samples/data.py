@@ -18,6 +18,7 @@ from indexed.format.reader import MMapIndexedDataset
 from indexed.format.sharded import ShardedDataset
 from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
 from indexed.storage.atomic import StrPath
+from indexed.storage.s3_source import S3Object
 from indexed.storage.source import ByteSource
 
 Data = MMapIndexedDataset | ShardedDataset
@@ -63,6 +64,10 @@ def _hash(source: ByteSource) -> Arrays:
 
 
 def _file_digest(source: ByteSource, folders: list[Path]) -> str:
+    if source not in _digests and isinstance(source, S3Object):
+        source.mapped()  # Hashing then reads the local copy.
+        kept = CachedArrays("digest", source.version, partial(_hash, source), folders, mmap=False)
+        _digests[source] = kept["digest"].tobytes().hex()
     if source not in _digests:
         status = os.stat(source.path)
         source.check_unchanged()
@@ -89,4 +94,4 @@ def cached_indices(
     for shard in shards_of(data):
         if shard.chosen_documents is not None:
             content.append(array_digest(shard.chosen_documents))
-    return CachedArrays(kind, [content, options], build, folders, mmap=data.mmap)
+    return CachedArrays(kind, [content, options], build, folders, mmap=shards_of(data)[0].index.maps_columns)

@@ -42,7 +42,7 @@ def cache_folders(cache_dir: StrPath | None, data_prefix: str | None = None) -> 
 
 
 @contextmanager
-def _turn_to_build(path: Path) -> Iterator[None]:
+def turn_to_build(path: Path) -> Iterator[None]:
     lock = path.with_suffix(".lock")
     with open(lock, "ab") as file:
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.001
@@ -116,7 +116,7 @@ class CachedArrays:
         for path in self._paths:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with _turn_to_build(path):
+                with turn_to_build(path):
                     if (found := self._load(path)) is not None:
                         return found
                     built = self._build() if built is None else built

@@ -11,6 +11,8 @@ import numpy as np
 
 from indexed.errors import FormatError, MissingFileError, OptionError
 from indexed.storage.mapping import map_bytes
+from indexed.storage.s3 import is_url
+from indexed.storage.s3_source import S3Object
 
 MAX_OPEN_FILES = 64
 _COPY_BYTES = 1 << 20
@@ -37,7 +39,7 @@ class ByteSource(Protocol):
 
 
 def open_source(path: str) -> ByteSource:
-    return LocalFile(path)
+    return S3Object(path) if is_url(path) else LocalFile(path)
 
 
 class _Descriptor:

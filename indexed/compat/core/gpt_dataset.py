@@ -12,7 +12,7 @@ from indexed.compat.core import host
 from indexed.compat.core.gpt_config import GPTDatasetConfig
 from indexed.compat.core.gpt_indices import NAMES, open_indices
 from indexed.compat.core.gpt_tensors import TensorMaker, Tensors, masks_and_positions
-from indexed.compat.core.indexed_dataset import IndexedDataset
+from indexed.compat.core.indexed_dataset import IndexedDataset, ObjectStorageConfig
 from indexed.compat.core.megatron_dataset import MegatronDataset, as_range
 from indexed.compat.core.utils import Split
 from indexed.errors import OptionError
@@ -70,9 +70,11 @@ class GPTDataset(MegatronDataset):
         counts = config.sequences_per_dataset
         if counts and dataset_path not in counts:
             raise OptionError(f"sequences_per_dataset has no entry for {dataset_path}: make that list again")
+        folder = config.object_storage_cache_path
         return IndexedDataset(
             dataset_path,
             mmap=config.mmap_bin_files,
+            object_storage_config=ObjectStorageConfig(folder) if folder else None,
             fast_cache_load=config.fast_cache_load,
             sequences_per_dataset=counts[dataset_path] if counts else None,
             dtype_code=config.token_dtype_code,

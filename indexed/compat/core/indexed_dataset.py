@@ -14,9 +14,11 @@ from indexed.errors import OptionError
 from indexed.format.builder import MMapIndexedDatasetBuilder
 from indexed.format.dtypes import MEGATRON_CODES, MEGATRON_DTYPES, checked_cast, token_dtype, writable_dtype
 from indexed.format.index import Index
+from indexed.format.paths import PinnedUrl, dataset_exists
 from indexed.format.paths import bin_path as _bin_path
 from indexed.format.paths import idx_path as _idx_path
 from indexed.format.reader import MMapIndexedDataset
+from indexed.storage.s3 import is_url
 from indexed.storage.source import open_source
 
 _INDEX_HEADER = b"MMIDIDX\0\0"
@@ -39,9 +41,12 @@ class ObjectStorageConfig:
 S3Config = ObjectStorageConfig
 
 
-def _require_local(path: Any, object_storage_config: Any = None) -> None:
-    if "://" in os.fspath(path) or object_storage_config is not None:
-        raise OptionError(f"cannot use {path} as object storage: keep the dataset on a mounted file system")
+def _with_cache(prefix: str, object_storage_config: Any) -> str:
+    if object_storage_config is None or isinstance(prefix, PinnedUrl) or not is_url(prefix):
+        return prefix
+    url = PinnedUrl(prefix)
+    url.cache_dir = os.path.abspath(os.path.expanduser(object_storage_config.path_to_idx_cache))
+    return url
 
 
 class DType(Enum):
@@ -104,7 +109,6 @@ class _IndexReader(Index):
 
 class _BinReader:
     def __init__(self, bin_path: str, object_storage_config: Any = None) -> None:
-        _require_local(bin_path, object_storage_config)
         self._source = open_source(bin_path)
 
     def read(self, dtype: type, count: int, offset: int) -> np.ndarray:
@@ -150,17 +154,17 @@ class IndexedDataset(MMapIndexedDataset, torch.utils.data.Dataset):
         sequences_per_dataset: tuple[int, int] | None = None,
         dtype_code: int | None = None,
     ) -> None:
-        _require_local(path_prefix, object_storage_config)
         for opened_before in ("tokens", "_plain_views", "bin_reader"):
             self.__dict__.pop(opened_before, None)
-        index = _IndexReader(get_idx_path(path_prefix), multimodal, sequences_per_dataset, mmap=mmap)
+        path = get_idx_path(_with_cache(path_prefix, object_storage_config))
+        index = _IndexReader(path, multimodal, sequences_per_dataset, mmap=mmap or is_url(path))
         self._attach(index, os.fspath(path_prefix))
         self.multimodal, self.object_storage_config = multimodal, object_storage_config
         self.fast_cache_load, self.sequences_per_dataset = fast_cache_load, sequences_per_dataset
         self.dtype_code = dtype_code
 
     def __getstate__(self) -> tuple:
-        options = self.multimodal, self.mmap, None, self.fast_cache_load
+        options = self.multimodal, self.mmap, self.object_storage_config, self.fast_cache_load
         counts = len(self), self.index.document_count  # These refuse a file that was replaced meanwhile.
         return (self.index.prefix, *options, counts, self.dtype_code), self.path_prefix, self.chosen_documents
 
@@ -170,19 +174,16 @@ class IndexedDataset(MMapIndexedDataset, torch.utils.data.Dataset):
 
     @cached_property
     def bin_reader(self) -> _BinReader:
-        return (_MMapBinReader if self.mmap else _FileBinReader)(get_bin_path(self.index.prefix))
+        reader = (_MMapBinReader if self.mmap else _FileBinReader)(get_bin_path(self.index.prefix))
+        self.index.bin.check_unchanged()
+        return reader
 
     @staticmethod
     def exists(path_prefix: Any) -> bool:
-        _require_local(path_prefix)
-        return all(os.path.isfile(name(path_prefix)) for name in (get_idx_path, get_bin_path))
+        return dataset_exists(path_prefix)
 
 
 class IndexedDatasetBuilder(MMapIndexedDatasetBuilder):
-    def __init__(self, bin_path: str, dtype: type = np.int32, multimodal: bool = False) -> None:
-        _require_local(bin_path)
-        super().__init__(bin_path, dtype, multimodal)
-
     def add_document(self, tensor: Any, lengths: Any, modes: Any = None) -> None:
         """Like Megatron's, this also takes ids as lists of numerals."""
         if isinstance(tensor, list) and tensor and isinstance(tensor[0], str):

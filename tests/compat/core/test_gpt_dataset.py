@@ -190,7 +190,7 @@ def test_what_cannot_be_honoured_is_refused(prefixes):
     with pytest.raises(OptionError, match="no documents"):
         build(ours, blend=(prefixes[:1], None), split="9999,1")
     with pytest.raises(OptionError, match="object storage"):
-        IndexedDataset("s3://bucket/data")
+        IndexedDataset("msc://profile/data")
     with pytest.raises(AssertionError, match="give it a size"):
         build(ours, (None, 0, 0), blend=(prefixes, [1.0, 2.0, 3.0]), split="1")
     with pytest.raises(IndexError, match="mid_level_dataset_surplus"):

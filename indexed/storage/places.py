@@ -1,0 +1,76 @@
+"""File operations that take a local path or an s3:// URL."""
+
+import glob
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from indexed.storage import s3
+from indexed.storage.atomic import StrPath, publish_together, staging_folder, sync
+from indexed.storage.s3 import is_url
+from indexed.storage.s3_upload import local_stand_in, mark_of, upload_together
+
+
+def absolute(path: StrPath) -> str:
+    name = os.fspath(path)
+    return name if is_url(name) or os.path.isabs(name) else os.path.join(os.getcwd(), name)
+
+
+def resolved(path: str) -> str:
+    return path if is_url(path) else os.path.realpath(path)
+
+
+def is_file(path: str) -> bool:
+    return s3.status_of(path) is not None if is_url(path) else os.path.isfile(path)
+
+
+def is_bucket(path: str) -> bool:
+    return is_url(path) and not s3.split_url(path)[1]
+
+
+def is_taken(path: str) -> bool:
+    """Whether writing there would replace anything, even a broken link."""
+    return s3.status_of(path) is not None if is_url(path) else os.path.lexists(path)
+
+
+def read_bytes(path: StrPath) -> bytes:
+    return s3.request("get_object", os.fspath(path))["Body"] if is_url(path) else Path(path).read_bytes()
+
+
+def folder_entries(path: str) -> list[str] | None:
+    """None if `path` is no folder."""
+    if is_url(path):
+        return list(s3.urls_from(path.rstrip("/") + "/", recursive=False)) or None
+    return [os.path.join(path, entry) for entry in os.listdir(path)] if os.path.isdir(path) else None
+
+
+def matches(pattern: str) -> list[str]:
+    if not is_url(pattern):
+        return glob.glob(pattern, recursive=True)
+    from fsspec.utils import glob_translate
+
+    start = re.split(r"[*?\[]", pattern)[0]
+    rest = pattern[len(start) :]
+    found = s3.urls_from(start, recursive="/" in rest or "**" in rest)
+    return list(filter(re.compile(glob_translate(pattern)).match, found))
+
+
+def scratch_folder(final: str) -> tempfile.TemporaryDirectory[str]:
+    """A local folder from which files can be published as `final`."""
+    if not is_url(final):
+        return staging_folder(final)
+    s3.status_of(final)  # A wrong bucket shows before the work is done.
+    return staging_folder(local_stand_in(final))
+
+
+def publish_files(files: Mapping[Any, str], *, commits: Mapping[Any, str], stale: Iterable[str] = ()) -> None:
+    """`publish_together`, to either kind of place."""
+    if any(map(is_url, commits.values())):
+        upload_together(files, commits=commits, stale=stale, mark=mark_of([*files, *commits]))
+        return
+    for staged in (*files, *commits):
+        sync(staged)
+    publish_together(files, commits=commits, stale=stale)
