@@ -2,12 +2,14 @@
 
 from indexed.errors import IndexedError
 from indexed.format.builder import MMapIndexedDatasetBuilder
+from indexed.format.convert import convert
 from indexed.format.merge import merge
 from indexed.format.reader import MMapIndexedDataset
 from indexed.noise.spans import random_spans_noise_mask
 from indexed.pipeline.preprocess import preprocess
 from indexed.samples.bert import BERTDataset
 from indexed.samples.blended import BlendedDataset
+from indexed.samples.flat import FlatDataset
 from indexed.samples.gpt import GPTDataset
 from indexed.samples.sampler import PretrainingSampler
 from indexed.samples.span_corruption import SpanCorruptionDataset
@@ -19,6 +21,7 @@ from indexed.version import __version__
 __all__ = [
     "BERTDataset",
     "BlendedDataset",
+    "FlatDataset",
     "GPTDataset",
     "IndexedError",
     "MMapIndexedDataset",
@@ -28,6 +31,7 @@ __all__ = [
     "T5Dataset",
     "__version__",
     "build_splits",
+    "convert",
     "load_tokenizer",
     "merge",
     "preprocess",

@@ -17,6 +17,7 @@ from indexed.version import __version__
 COMMANDS = {
     "preprocess": "turn text into .bin/.idx datasets",
     "merge": "join datasets into one",
+    "convert": "rewrite tokens as an indexed dataset, a flat file or npy rows",
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
+from indexed.cli.flat_flags import run_synthetic, shape_options
 from indexed.cli.input_flags import reading_options
 from indexed.cli.parser import Parser
 from indexed.cli.preprocess_flags import add_flags
@@ -83,7 +84,7 @@ def _summaries(args: argparse.Namespace, progress: OnProgress) -> Iterator[Summa
         args.output_prefix,
         tokenizer=tokenizer_from_flags(args, legacy=is_legacy),
         progress=progress,
-        **(reading_options(args) | _picked(args, *_SHARED, *_MEGATRON_ONLY)),
+        **(reading_options(args) | shape_options(args) | _picked(args, *_SHARED, *_MEGATRON_ONLY)),
     )
 
 
@@ -110,6 +111,9 @@ def _print(summary: Summary) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.synthetic:
+        run_synthetic(args)
+        return
     with closing(ProgressDisplay("B")) as display:
 
         def show(now: Progress) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 
+from indexed.cli.flat_flags import add_flat_flags
 from indexed.cli.input_flags import add_input_flags
 from indexed.cli.tokenizer_flags import add_tokenizer_flags
 
@@ -69,7 +70,6 @@ def _add_needless_flags(parser: argparse.ArgumentParser) -> None:
         "partitions",
         "chunk-size",
         "log-interval",
-        "seq-length",
         "num-docs",
         "mean-noise-span-length",
     ):
@@ -82,6 +82,7 @@ def _add_needless_flags(parser: argparse.ArgumentParser) -> None:
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add_input_flags(parser)
     _add_output_flags(parser)
+    add_flat_flags(parser)
     _add_running_flags(parser)
     add_tokenizer_flags(parser)
     _add_yuan_flags(parser)

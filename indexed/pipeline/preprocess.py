@@ -4,35 +4,32 @@ import os
 import time
 import warnings
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
 from numpy.typing import DTypeLike
 
-from indexed.errors import IndexedWarning, TokenizerError
+from indexed.errors import IndexedWarning, OptionError, TokenizerError
 from indexed.executors.choice import choose_executor
 from indexed.format.dtypes import token_dtype, writable_dtype
+from indexed.format.flat import flat_dtype
 from indexed.format.shards import Shard
 from indexed.pipeline.caps import Caps
 from indexed.pipeline.encoding import OnProgress
 from indexed.pipeline.job import Job
-from indexed.pipeline.outputs import IndexedOutput
-from indexed.pipeline.recipe import TextRecipe
+from indexed.pipeline.layout import Layout, combined, named_after
+from indexed.pipeline.npy import Opened, build_npy
+from indexed.pipeline.recipe import Splitter, TextRecipe
 from indexed.pipeline.run import run_job
+from indexed.pipeline.shape import Shape
 from indexed.pipeline.sharding import shard_of
 from indexed.pipeline.summary import Summary
 from indexed.storage.atomic import StrPath
 from indexed.text.engines import choose_engine
+from indexed.text.inputs.hub import is_dataset
 from indexed.text.inputs.opening import open_inputs
-from indexed.text.inputs.sources import Source, split_endings
 from indexed.text.sentences import load_splitter
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
-
-
-def _named_after(sources: list[Source]) -> str:
-    """The one input's name without its endings, or the name of the folder that holds them all."""
-    if len(sources) == 1:
-        return split_endings(sources[0].path)[0]
-    return os.path.basename(os.path.commonpath([source.path for source in sources])) or "corpus"
 
 
 def _check_eod(tokenizer: Tokenizer) -> None:
@@ -43,8 +40,43 @@ def _check_eod(tokenizer: Tokenizer) -> None:
             f"{tokenizer.name} already ends each text with id {tokenizer.eod}, so --append-eod doubles it, "
             "as in Megatron. Leave out --append-eod, or give --tokenizer-hf-no-include-special-tokens.",
             IndexedWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
+
+
+def _recipe(
+    tokenizer: Tokenizer,
+    kind: str,
+    *,
+    append_eod: bool,
+    dtype: DTypeLike | None,
+    engine: str,
+    splitter: Splitter | None,
+) -> TextRecipe:
+    # Rows need something between documents, unless the tokenizer puts it there itself.
+    append_eod = append_eod or (kind == "npy" and tokenizer.trailing_ids[-1:] != (tokenizer.eod,))
+    if append_eod:
+        _check_eod(tokenizer)
+    fitting = token_dtype(tokenizer.vocab_size) if kind == "indexed" else flat_dtype(tokenizer.vocab_size)
+    return TextRecipe(
+        tokenizer=tokenizer,
+        dtype=fitting if dtype is None else writable_dtype(dtype),
+        engine=choose_engine(tokenizer, engine),
+        append_eod=append_eod,
+        splitter=splitter,
+    )
+
+
+def _validation(shape: Shape, names: list[str], options: dict[str, Any]) -> Opened | None:
+    if shape.val_input is not None:
+        # These choose within the training dataset.
+        unpinned = dict.fromkeys(("split", "dataset_config", "dataset_revision"))
+        return open_inputs(shape.val_input, **options | unpinned)
+    if shape.val_split is None:
+        return None
+    if not all(map(is_dataset, names)):
+        raise OptionError("--val-split needs a Hugging Face dataset as --input; for files, give --val-input")
+    return open_inputs(names, **options | {"split": shape.val_split})
 
 
 def preprocess(
@@ -67,39 +99,39 @@ def preprocess(
     engine: str = "auto",
     force: bool = False,
     progress: OnProgress | None = None,
-    **input_options: Any,
+    **options: Any,
 ) -> Summary:
     """Tokenize files, folders or globs into `{output_prefix}_{key}_{document|sentence}.bin/.idx`.
 
     Each option means what the flag of that name does; `indexed preprocess --help` describes them.
     `tokenizer` is a name, a path or the result of `load_tokenizer`, and GPT-2 by default.
+    `options` are those for reading, such as `json_keys`, and for flat files, such as `output_format`.
     """
     started = time.perf_counter()
-    sources, reading = open_inputs(inputs, **input_options)
+    shape = Shape(**{each.name: options.pop(each.name) for each in fields(Shape) if each.name in options})
+    shape.check(sharded=shard is not None, split_sentences=split_sentences)
+    kind, cut = shape.output_format, shape.cut(max_tokens)
+    names = [os.fspath(name) for name in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    sources, reading = open_inputs(names, **options)
+    val = _validation(shape, names, options)
     pool = choose_executor(executor, workers=workers, ray_address=ray_address)
     splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
-    reference = load_tokenizer(tokenizer)
-    if append_eod:
-        _check_eod(reference)
-    recipe = TextRecipe(
-        tokenizer=reference,
-        dtype=token_dtype(reference.vocab_size) if dtype is None else writable_dtype(dtype),
-        engine=choose_engine(reference, engine),
-        append_eod=append_eod,
-        splitter=splitter,
+    recipe = _recipe(
+        load_tokenizer(tokenizer), kind, append_eod=append_eod, dtype=dtype, engine=engine, splitter=splitter
     )
-    prefix = _named_after(sources) if output_prefix is None else os.path.expanduser(output_prefix)
-    level = "sentence" if split_sentences else "document"
-    job = Job(
-        sources=sources,
-        reading=reading,
-        recipe=recipe,
-        output=IndexedOutput([f"{prefix}_{key.replace(os.sep, '_')}_{level}" for key in reading.keys]),
-        work_folder=f"{prefix}.partial",
-        on_error=on_error,
-        caps=Caps(max_documents, max_tokens),
-    )
-    if shard is not None:
-        job = shard_of(job, Shard.parse(shard))
-    with pool:
+    caps = Caps(max_documents, max_tokens)
+    layout = Layout(reading=reading, recipe=recipe, flat=kind != "indexed", on_error=on_error, caps=caps)
+    given = None if output_prefix is None else os.path.expanduser(output_prefix)
+    prefix = named_after(sources) if given is None else given
+
+    def run(job: Job, force: bool) -> Summary:
         return run_job(job, pool, force=force, progress=progress, started=started)
+
+    with pool:
+        if cut:
+            dataset = " ".join(names).encode(errors="backslashreplace").decode()
+            return build_npy(layout, sources, val, prefix, cut=cut, dataset=dataset, run=run, force=force)
+        if shape.per_file:
+            return combined([run(job, force) for job in layout.jobs_per_file(sources, names, given)])
+        job = layout.job(sources, prefix.removesuffix(".bin") if layout.flat else prefix)
+        return run(job if shard is None else shard_of(job, Shard.parse(shard)), force)

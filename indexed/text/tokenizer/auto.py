@@ -45,7 +45,7 @@ class LiveTokenizer(Described):
 
 
 def from_pretrained(request: Request, *, add_special_tokens: bool) -> Described:
-    name, fresh, content = request.name, None, {}
+    name, fresh, content, commit = request.name, None, {}, None
     if Path(name).is_dir():
         request = replace(request, name=str(Path(name).absolute()))
         content = _folder_digests(Path(name))
@@ -54,7 +54,8 @@ def from_pretrained(request: Request, *, add_special_tokens: bool) -> Described:
             fresh = _examine(request)
             snapshot = downloaded_snapshot(name, request.revision)
         if snapshot is not None:
-            request = replace(request, revision=snapshot.name)
+            commit = snapshot.name
+            request = replace(request, revision=commit)
     else:
         raise MissingFileError(
             f"the tokenizer {name} does not exist, and is not a hub name such as org/model"
@@ -71,8 +72,11 @@ def from_pretrained(request: Request, *, add_special_tokens: bool) -> Described:
         live = LiveTokenizer(request, facts, add_special_tokens=add_special_tokens)
         # Python code and its settings decide the ids too, and no JSON captures them.
         live.name, live.recipe = name, [live.recipe, content or request.revision, files, live.library]
-        return live
-    return SerializedTokenizer(name, facts, add_special_tokens=add_special_tokens)
+        tokenizer: Described = live
+    else:
+        tokenizer = SerializedTokenizer(name, facts, add_special_tokens=add_special_tokens)
+    tokenizer.revision = commit
+    return tokenizer
 
 
 def _folder_digests(folder: Path) -> dict[str, str]:

@@ -52,6 +52,8 @@ class Tokenizer(ABC):
     trailing_ids: tuple[int, ...] = ()
     special_strings: tuple[str, ...] = ()  # Strings that some Megatron version turns into one id.
     specials_are_plain_text: bool = False
+    requested_revision: str | None = None
+    revision: str | None = None  # The hub commit that the files came from.
     notes: tuple[str, ...] = ()  # What the user should be told once about this tokenizer.
 
     @abstractmethod
@@ -70,6 +72,7 @@ class Tokenizer(ABC):
     def identity(self) -> dict[str, Any]:
         """JSON for the manifest: `name`, `type`, `hash`, `vocab_size`, `special_ids` and `library`.
 
+        A hub model has its commit as `revision`, and what was asked for as `requested_revision`.
         The hash covers the content and options that affect the ids, and no path.
         """
 

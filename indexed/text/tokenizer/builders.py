@@ -9,7 +9,7 @@ from typing import Any
 from indexed.errors import OptionError
 from indexed.text.tokenizer import auto, literal, pieces, serialized, tiktokens, vocab_files
 from indexed.text.tokenizer.auto_facts import Request
-from indexed.text.tokenizer.hub import model_file
+from indexed.text.tokenizer.hub import commit_of, model_file
 from indexed.text.tokenizer.reference import Reference, sentinel_names
 
 GPT2 = "openai-community/gpt2"
@@ -96,24 +96,29 @@ def _neox_gpt2(options: Options) -> Reference:
 def _gpt2(options: Options) -> Reference:
     if bool(options.vocab_file) != bool(options.merge_file):
         raise OptionError("GPT2BPETokenizer needs both --vocab-file and --merge-file")
-    return vocab_files.gpt2(
-        options.vocab_file or model_file(options.name or GPT2, "vocab.json", options.revision),
+    vocabulary = options.vocab_file or model_file(options.name or GPT2, "vocab.json", options.revision)
+    tokenizer = vocab_files.gpt2(
+        vocabulary,
         options.merge_file or model_file(options.name or GPT2, "merges.txt", options.revision),
         legacy=options.legacy,
         special_tokens=options.special_tokens,
     )
+    tokenizer.revision = commit_of(vocabulary)
+    return tokenizer
 
 
 def _bert(options: Options, *, lowercase: bool) -> Reference:
     name = options.name or f"google-bert/bert-base-{'uncased' if lowercase else 'cased'}"
     built_in = () if lowercase or options.legacy else sentinel_names(100)
+    vocabulary = options.vocab_file or model_file(name, "vocab.txt", options.revision)
     tokenizer = vocab_files.wordpiece(
-        options.vocab_file or model_file(name, "vocab.txt", options.revision),
+        vocabulary,
         lowercase=lowercase,
         legacy=options.legacy,
         add_special_tokens=bool(options.add_special_tokens),
         special_tokens=(*built_in, *options.special_tokens),
     )
+    tokenizer.revision = commit_of(vocabulary)
     if not options.legacy and options.add_special_tokens is None:
         tokenizer.notes += (
             "No [CLS] or [SEP] is added, as in Megatron up to 0.16.1. Later versions put them around "

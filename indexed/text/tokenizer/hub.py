@@ -24,6 +24,12 @@ def downloaded_snapshot(name: str, revision: str | None) -> Path | None:
     return snapshot if commit and snapshot.is_dir() else None
 
 
+def commit_of(file: str) -> str | None:
+    """The commit that a file in the Hub's cache belongs to."""
+    folder = Path(file).parent
+    return folder.name if folder.parent.name == "snapshots" else None
+
+
 def model_file(name: str, file: str, revision: str | None) -> str:
     """The path of one file of a folder or hub model."""
     if Path(name).is_dir() or not is_hub_name(name):

@@ -78,6 +78,7 @@ def load_tokenizer(
     if type not in BUILDERS:
         raise OptionError(f"unknown tokenizer type {type!r}: choose from {', '.join(TYPES)}")
     tokenizer = BUILDERS[type](options)
+    commit = tokenizer.revision
     if add_bos is None and type == "Llama2Tokenizer" and legacy:
         add_bos = add_special_tokens is not False
     if add_bos is not None:
@@ -85,6 +86,7 @@ def load_tokenizer(
     if eod is not None:
         tokenizer.eod = _id_of(eod, tokenizer)
     tokenizer.type = type
+    tokenizer.requested_revision, tokenizer.revision = revision, commit
     return tokenizer
 
 

@@ -65,6 +65,8 @@ class Reference(Tokenizer):
             "vocab_size": self.vocab_size,
             "special_ids": special_ids,
             "library": self.library,
+            "requested_revision": self.requested_revision,
+            "revision": self.revision,
         }
 
     def _spellings(self) -> dict[int, str]:

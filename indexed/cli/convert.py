@@ -1,0 +1,36 @@
+"""`indexed convert`."""
+
+import argparse
+
+from indexed.cli.terminal import say
+from indexed.format.convert import FORMATS, convert
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SRC", help="a prefix, a flat file, an .npy, or a build folder for its train.npy")
+    add("destination", metavar="DST", help="a prefix for indexed, a file name for flat, a folder for npy")
+    add("--to", required=True, choices=FORMATS, help="the format to write")
+    add(
+        "--eod",
+        "--eod-id",
+        type=int,
+        metavar="ID",
+        help="indexed: cut after this id (default: the manifest's)",
+    )
+    add(
+        "--dtype",
+        choices=[f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")],
+        help="the type of the ids in a flat SRC that has no manifest",
+    )
+    add(
+        "--vocab-size", type=int, metavar="N", help="decides the output's type (default: as recorded for SRC)"
+    )
+    add("--seq-length", type=int, metavar="N", help="npy: the ids in a row")
+    add("--val-input", metavar="SRC", help="npy: a second source, for val.npy")
+    add("--val-fraction", type=float, metavar="F", help="npy: put this last share of the rows in val.npy")
+    add("--force", action="store_true", help="replace existing output")
+
+
+def run(args: argparse.Namespace) -> None:
+    say(f"Wrote {', '.join(convert(**vars(args)))}")

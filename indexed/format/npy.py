@@ -1,0 +1,154 @@
+"""A build folder: train.npy and val.npy, as rows of one length, and meta.json, which vouches for both."""
+
+import hashlib
+import io
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from indexed.errors import FormatError, InputError, OptionError, OutputExistsError
+from indexed.format.dtypes import checked_cast
+from indexed.storage.atomic import publish_together, sync
+
+FILES = ("train.npy", "val.npy", "meta.json")
+
+
+class Origin(msgspec.Struct, kw_only=True):
+    vocab: int
+    dataset: str = ""
+    dataset_revision: str | None = None
+    tokenizer_revision: str | None = None
+
+
+class Meta(Origin, kw_only=True):
+    seq_len: int
+    train_sha256: str
+    val_sha256: str
+    train_sequences: int
+    val_sequences: int
+
+
+class Stream(NamedTuple):
+    """Tokens that can be gone through once."""
+
+    blocks: Iterable[np.ndarray]
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How tokens become rows. `val_fraction` takes the validation rows from the end of the training ones."""
+
+    seq_length: int
+    max_tokens: int | None = None
+    max_val_tokens: int | None = None
+    val_fraction: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.seq_length < 2**31:
+            raise OptionError(f"npy output needs a --seq-length between 1 and 2^31, not {self.seq_length}")
+        for flag, cap in (("max-tokens", self.max_tokens), ("max-val-tokens", self.max_val_tokens)):
+            if cap is not None and cap < self.seq_length:
+                raise OptionError(f"--{flag} {cap} is less than one row of --seq-length {self.seq_length}")
+        if self.val_fraction is not None and not 0 < self.val_fraction < 1:
+            raise OptionError(f"--val-fraction must lie between 0 and 1, not {self.val_fraction}")
+
+    @property
+    def _share(self) -> Fraction:
+        return Fraction(str(self.val_fraction or 0))  # As a float, 0.07 of 100 rows would round up to 8.
+
+    def tokens_needed(self) -> int | None:
+        """How much of the training input fills its cap, after the validation share is taken."""
+        if self.max_tokens is None:
+            return None
+        return math.ceil(self.max_tokens // self.seq_length / (1 - self._share)) * self.seq_length
+
+    def plan(self, train_tokens: int, val_tokens: int | None) -> tuple[int, int]:
+        """The numbers of training and validation rows."""
+        length = self.seq_length
+        rows = min(train_tokens, self.tokens_needed() or train_tokens) // length
+        held = math.ceil(rows * self._share)
+        train = rows - held
+        val = held if val_tokens is None else val_tokens // length
+        for name, count, tokens in (("training", train, train_tokens), ("validation", val, val_tokens)):
+            if tokens is not None and not count:
+                raise InputError(f"{tokens} tokens leave no {name} row of --seq-length {length}")
+        if self.max_val_tokens is not None:
+            val = min(val, self.max_val_tokens // length)
+        return train, val
+
+
+class _Taker:
+    def __init__(self, stream: Stream) -> None:
+        self._blocks, self._rest = iter(stream.blocks), np.empty(0)
+
+    def take(self, count: int) -> Iterator[np.ndarray]:
+        while count:
+            block = self._rest if self._rest.size else next(self._blocks)
+            taken, self._rest = block[:count], block[count:]
+            count -= taken.size
+            yield taken
+
+
+def _write_rows(path: Path, tokens: _Taker, shape: tuple[int, int], dtype: np.dtype) -> str:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    digest = hashlib.sha256(header.getvalue())
+    with open(path, "wb") as file:
+        file.write(header.getvalue())
+        for block in tokens.take(math.prod(shape)):
+            data = checked_cast(block, dtype).data
+            digest.update(data)
+            file.write(data)
+    return digest.hexdigest()
+
+
+def stage_build(
+    scratch: Path, train: Stream, val: Stream | None, *, cut: Cut, dtype: np.dtype, origin: Origin
+) -> Meta:
+    train_rows, val_rows = cut.plan(train.tokens, val.tokens if val else None)
+    tokens, length = _Taker(train), cut.seq_length
+    train_sha256 = _write_rows(scratch / "train.npy", tokens, (train_rows, length), dtype)
+    val_sha256 = _write_rows(scratch / "val.npy", _Taker(val) if val else tokens, (val_rows, length), dtype)
+    meta = Meta(
+        **msgspec.structs.asdict(origin),
+        seq_len=length,
+        train_sha256=train_sha256,
+        val_sha256=val_sha256,
+        train_sequences=train_rows,
+        val_sequences=val_rows,
+    )
+    (scratch / "meta.json").write_bytes(msgspec.json.format(msgspec.json.encode(meta)) + b"\n")
+    for name in FILES:
+        sync(scratch / name)
+    return meta
+
+
+def publish_build(scratch: Path, folder: str) -> None:
+    *arrays, meta = ((scratch / name, Path(folder, name)) for name in FILES)
+    # Without the old arrays, no crash leaves one build's train.npy beside another's val.npy.
+    publish_together(dict(arrays), commits=dict([meta]), stale=[final for _, final in arrays])
+
+
+def build_files(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in FILES]
+
+
+def refuse_existing(paths: Iterable[str]) -> None:
+    if found := next(filter(os.path.lexists, paths), None):
+        raise OutputExistsError(f"{found} exists: give --force to replace it, or write somewhere else")
+
+
+def read_origin(folder: str) -> Origin | None:
+    path = Path(folder, "meta.json")
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Origin) if path.exists() else None
+    except msgspec.MsgspecError as error:
+        raise FormatError(f"{path} does not describe a build ({error})") from None
