@@ -38,9 +38,20 @@ def _remedy(head: list[str], keys: tuple[str, ...], delimiter: str, header_line:
     return "choose with --json-keys"
 
 
-def _cells(lines: Iterator[str], delimiter: str, quoted: bool, first: int) -> Iterator[tuple[int, list[str]]]:
+def _is_padded(lines: list[str], delimiter: str) -> bool:
+    """Whether the header and the first row are typed as `id, text`."""
+    rows = [line.split(delimiter) for line in lines if line.strip()][:2]
+    return len(rows) == 2 and all(row[1:] and row[1].startswith(" ") for row in rows)
+
+
+def _cells(
+    lines: Iterator[str], delimiter: str, first: int, *, quoted: bool, padded: bool
+) -> Iterator[tuple[int, list[str]]]:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader, line = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True), first
+    reader, line = (
+        csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=padded, strict=True),
+        first,
+    )
     try:
         for cells in reader:
             # Spreadsheets save an empty row as its delimiters.
@@ -62,9 +73,8 @@ def delimited_rows(text: IO[str], options: ReadOptions, *, delimiter: str) -> It
     if head and (declared := _SEPARATOR_LINE.fullmatch(head[0])):
         delimiter, skipped = declared[1], max(skipped, 1)
     delimiter = options.csv_delimiter or delimiter
-    rows = _cells(
-        islice(chain(head, lines), skipped, None), delimiter, options.csv_quoting != "none", skipped
-    )
+    quoted, padded = options.csv_quoting != "none", _is_padded(head[skipped:], delimiter)
+    rows = _cells(islice(chain(head, lines), skipped, None), delimiter, skipped, quoted=quoted, padded=padded)
     try:
         line, header = next(rows)
     except StopIteration:
