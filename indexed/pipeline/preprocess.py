@@ -70,7 +70,7 @@ def _recipe(
 def _validation(shape: Shape, names: list[str], options: dict[str, Any]) -> Opened | None:
     if shape.val_input is not None:
         # These choose within the training dataset.
-        unpinned = dict.fromkeys(("split", "dataset_config", "dataset_revision"))
+        unpinned: dict[str, Any] = dict.fromkeys(("split", "dataset_config", "dataset_revision"))
         return open_inputs(shape.val_input, **options | unpinned)
     if shape.val_split is None:
         return None
