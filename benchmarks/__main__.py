@@ -13,6 +13,8 @@ from benchmarks.harness import Row, Setting, print_table
 GROUPS = [
     "preprocess",
     "classic",
+    "inputs",
+    "scaling",
     "format",
     "gpt",
     "masked",

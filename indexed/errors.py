@@ -29,6 +29,10 @@ class TokenizerError(IndexedError):
     """A tokenizer that cannot be loaded, or lacks something that the job needs."""
 
 
+class StorageError(IndexedError):
+    """A store that cannot be reached, or refuses a request."""
+
+
 class WorkerError(IndexedError):
     """A worker process that died."""
 

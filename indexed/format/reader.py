@@ -1,7 +1,6 @@
 """Reading a dataset, under the method names of both Megatron generations."""
 
 import operator
-import os
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from indexed.errors import FormatError, OptionError
 from indexed.format.index import Index
-from indexed.format.paths import bin_path, dataset_prefix, idx_path
+from indexed.format.paths import dataset_exists, dataset_prefix, idx_path
 from indexed.storage.atomic import StrPath
 
 
@@ -193,5 +192,4 @@ class MMapIndexedDataset:
 
     @staticmethod
     def exists(path_prefix: StrPath) -> bool:
-        prefix = dataset_prefix(path_prefix)
-        return os.path.isfile(idx_path(prefix)) and os.path.isfile(bin_path(prefix))
+        return dataset_exists(dataset_prefix(path_prefix))

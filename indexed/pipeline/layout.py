@@ -79,7 +79,10 @@ def named_after(sources: list[Source]) -> str:
     """The one input's name without its endings, or the name of the folder that holds them all."""
     if len(sources) == 1:
         return split_endings(sources[0].path)[0]
-    return os.path.basename(os.path.commonpath([source.path for source in sources])) or "corpus"
+    return (
+        os.path.basename(os.path.commonpath([os.path.join("/", source.label) for source in sources]))
+        or "corpus"
+    )
 
 
 def combined(summaries: Sequence[Summary]) -> Summary:

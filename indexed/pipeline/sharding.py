@@ -54,10 +54,10 @@ def positions(source: Source, reading: ReadOptions) -> tuple[int, int | None]:
 def place(source: Source, reading: ReadOptions, line: int) -> str:
     """`file:line` for a message, given a line that counts from the start of the source's share."""
     if source.share is None or source.share[0] == 0:
-        return f"{source.path}:{line}"
+        return f"{source.label}:{line}"
     start = positions(source, reading)[0]
     if source.share[0] > _COUNT_LINES_UP_TO:
-        return f"{source.path}, line {line} of those that start at or after position {start}"
+        return f"{source.label}, line {line} of those that start at or after position {start}"
     read = UnitReader(reading)
     before = sum(read(unit).line_count for unit in plan_units(source, reading, size=1 << 22, stop=start))
-    return f"{source.path}:{before + line}"
+    return f"{source.label}:{before + line}"

@@ -16,13 +16,13 @@ from indexed.pipeline.workspace import Workspace
 
 def _check_complete(job: Job, space: Workspace, ledger: Ledger) -> None:
     if changed := next((source for source in job.sources if source.has_changed()), None):
-        raise InputError(f"{changed.path} changed while it was being read; run the job again")
+        raise InputError(f"{changed.label} changed while it was being read; run the job again")
     if ledger.cursor.document or job.may_be_empty:
         return
     if ledger.has_ended:
         raise InputError(f"the first document alone has more than --max-tokens {job.caps.tokens}")
     if first := next(skipped_lines(read_reports(space.journal)), None):
-        place = f"{job.sources[first.input].path}:{first.line}"
+        place = f"{job.sources[first.input].label}:{first.line}"
         raise InputError(f"every record was skipped, starting at {place}: {first.cause}")
     raise InputError("the input holds no documents")
 

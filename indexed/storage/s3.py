@@ -12,7 +12,14 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from indexed.errors import FormatError, IndexedError, MissingDependencyError, MissingFileError, OptionError
+from indexed.errors import (
+    FormatError,
+    IndexedError,
+    MissingDependencyError,
+    MissingFileError,
+    OptionError,
+    StorageError,
+)
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +28,6 @@ FIRST_PAUSE_SECONDS = 0.25
 LOOKUP_ATTEMPTS, TRANSFER_ATTEMPTS = 4, 9
 MARK = "indexed-set"  # Metadata that the objects of one upload share.
 _TRANSIENT_CODES = ("RequestTimeout", "BadDigest")
-
-
-class StorageError(IndexedError):
-    """A store that cannot be reached, or refuses a request."""
 
 
 class Status(NamedTuple):
