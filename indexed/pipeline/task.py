@@ -3,6 +3,7 @@
 from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,14 +34,16 @@ class EncodeTask:
     sink: Sink
 
     def start(self) -> Callable[[tuple[int, Unit]], Any]:
-        read, encode = UnitReader(self.reading), self.recipe.start()
+        read = UnitReader(self.reading)
+        # After the first read: an engine would take the memory of a reader's library for its own cache.
+        start_recipe = cache(self.recipe.start)
         dtypes = self.recipe.dtypes(self.reading.keys)
 
         def run(numbered: tuple[int, Unit]) -> Any:
             source, unit = numbered
             records, wrong_ids = read(unit), None
             try:
-                records, pieces = encode(records)
+                records, pieces = start_recipe()(records)
             except WrongIds as error:
                 # Only the parent knows the line at which this unit starts.
                 wrong_ids, pieces = error.problem, [Piece(*np.empty((3, 0), dtype)) for dtype in dtypes]

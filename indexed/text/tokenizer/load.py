@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from indexed.errors import OptionError
 from indexed.text.tokenizer.base import Tokenizer
@@ -87,7 +88,21 @@ def load_tokenizer(
         tokenizer.eod = _id_of(eod, tokenizer)
     tokenizer.type = type
     tokenizer.requested_revision, tokenizer.revision = revision, commit
+    tokenizer.arguments = _changed(options) | {"type": type, "add_bos": add_bos, "eod": eod and tokenizer.eod}
+    tokenizer.arguments["revision"] = commit  # The branch may have moved by the time it is loaded again.
     return tokenizer
+
+
+def _changed(options: Options) -> dict[str, Any]:
+    """The options that are not at their defaults, as JSON, with paths that hold in any folder."""
+    defaults = asdict(Options())
+    changed = {name: value for name, value in asdict(options).items() if value != defaults[name]}
+    for name in changed.keys() & {"name", "vocab_file", "merge_file"}:
+        if changed[name] != "bytes" and os.path.exists(changed[name]):
+            changed[name] = os.path.abspath(changed[name])
+    if "special_tokens" in changed:
+        changed["special_tokens"] = list(changed["special_tokens"])
+    return changed
 
 
 def _as_text(path: StrPath | None) -> str | None:

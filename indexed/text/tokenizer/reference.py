@@ -22,6 +22,7 @@ class Reference(Tokenizer):
 
     type: str
     library: str
+    arguments: dict[str, Any]  # What `load_tokenizer` needs to load it again.
     recipe: Any  # JSON that covers whatever decides the ids of a text.
     appended: Mapping[str, int] = {}  # Tokens that the library's own vocabulary lacks.
 
@@ -67,6 +68,7 @@ class Reference(Tokenizer):
             "library": self.library,
             "requested_revision": self.requested_revision,
             "revision": self.revision,
+            "arguments": self.arguments,
         }
 
     def _spellings(self) -> dict[int, str]:
