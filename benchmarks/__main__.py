@@ -22,6 +22,7 @@ GROUPS = [
     "samplers",
     "adapters",
     "masked_adapters",
+    "curriculum",
 ]
 
 

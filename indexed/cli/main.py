@@ -18,6 +18,7 @@ COMMANDS = {
     "preprocess": "turn text into .bin/.idx datasets",
     "merge": "join datasets into one",
     "convert": "rewrite tokens as an indexed dataset, a flat file or npy rows",
+    "analyze": "score every training sample, for curriculum learning",
 }
 
 

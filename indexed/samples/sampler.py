@@ -6,8 +6,7 @@ from typing import Any
 from indexed.errors import OptionError
 from indexed.order.sampling import Batching
 from indexed.samples.base import whole_number
-
-_STATE_VERSION = 1
+from indexed.samples.sampler_state import check_state, state_of
 
 
 class PretrainingSampler:
@@ -85,23 +84,11 @@ class PretrainingSampler:
         with workers does. The default counts every batch handed out, whether or not it was trained on.
         """
         position = self._handed_out if consumed is None else self._checked(consumed)
-        return {"version": _STATE_VERSION, **self._order(), "consumed": position}
+        return state_of(self._order(), position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Start the next pass where `state` was saved. A state from another order is refused."""
-        if not isinstance(state, Mapping) or state.get("version") != _STATE_VERSION:
-            raise OptionError(
-                f"expected a sampler's state_dict() of version {_STATE_VERSION}, not {state!r:.200}"
-            )
-        for field, ours in self._order().items():
-            theirs = state.get(field)
-            # A sampler that was given a bare length has no fingerprint to compare.
-            if theirs != ours and not (field == "fingerprint" and None in (theirs, ours)):
-                raise OptionError(
-                    f"the state is from another order: its {field} is {theirs!r}, and this sampler's is "
-                    f"{ours!r}. Restore the earlier data and options, or pass consumed= to the sampler "
-                    "and accept that samples may repeat or be skipped"
-                )
+        check_state(state, self._order())
         self._start = self._handed_out = self._checked(state.get("consumed"))
 
     def _order(self) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def build_splits(
     if "documents" in options:
         raise OptionError("build_splits chooses the documents itself: use split, not documents")
     train, valid, test = (
-        planned and _build(dataset_class, *planned, cache_dir, mmap, options)
+        planned and build_split(dataset_class, *planned, cache_dir, mmap, options)
         for planned in plan_splits(dataset_class, data, split=split, num_samples=num_samples, mmap=mmap)
     )
     return train, valid, test
@@ -63,6 +63,7 @@ def plan_splits(
     split: str | None,
     num_samples: Sequence[int | None] | None,
     mmap: bool = True,
+    legacy: bool = False,
 ) -> list[tuple[SplitPlan, Sources] | None]:
     """Open the data and check all three splits, without building an index."""
     wanted = _wanted_samples(num_samples)
@@ -81,13 +82,17 @@ def plan_splits(
             if data.get(name) is not None and wanted[at] != 0:
                 with _naming(f"the {name} split"):
                     sources = _open_blend(data[name], opened, mmap)
-                planned[at] = plan_own_split(name, counts(sources), sources.weights, wanted[at]), sources
+                planned[at] = (
+                    plan_own_split(name, counts(sources), sources.weights, wanted[at], legacy=legacy),
+                    sources,
+                )
     elif split is None:
         raise OptionError("give split, such as '98,1,1', or data under the keys 'train', 'valid' and 'test'")
     else:
         with _naming("the blend that all splits share"):
             sources = _open_blend(data, opened, mmap)
-        for at, plan in enumerate(plan_shared_splits(counts(sources), sources.weights, split, wanted)):
+        plans = plan_shared_splits(counts(sources), sources.weights, split, wanted, legacy=legacy)
+        for at, plan in enumerate(plans):
             if plan and wanted[at] != 0:
                 planned[at] = plan, sources
 
@@ -157,7 +162,7 @@ def _naming(subject: str) -> Iterator[None]:
         raise
 
 
-def _build(
+def build_split(
     dataset_class: Any,
     plan: SplitPlan,
     sources: Sources,

@@ -30,7 +30,7 @@ def check_falling(losses):
     assert mean(values[-5:]) < 0.8 * mean(values[:5])
 
 
-@pytest.mark.parametrize("example", ["torch_loop.py", "bert.py", "t5_span_corruption.py"])
+@pytest.mark.parametrize("example", ["torch_loop.py", "bert.py", "curriculum.py", "t5_span_corruption.py"])
 def test_losses_fall(example, tmp_path):
     check_falling(losses_in(output_of(example, tmp_path)))
 

@@ -1,0 +1,187 @@
+"""`indexed analyze`."""
+
+import argparse
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from indexed.cli.data_flags import blend_from_words, tokenizer_for
+from indexed.cli.plots import new_figure, save_histograms
+from indexed.cli.progress import ProgressDisplay
+from indexed.cli.terminal import say, say_json
+from indexed.cli.tokenizer_flags import add_tokenizer_flags
+from indexed.curriculum import TrainingSamples, analyze
+from indexed.curriculum.analysis import VOCABULARY_MULTIPLE, padded_size
+from indexed.curriculum.metrics import BUILT_IN, FREQUENCIES
+from indexed.errors import OptionError
+from indexed.samples.base import whole_number
+from indexed.text.tokenizer.base import Tokenizer
+
+_PERCENTILES = (0, 1, 5, 25, 50, 75, 95, 99, 100)
+_SHOWN_CHARACTERS = 300
+_NEEDLESS = (
+    *("analyzing-num-threads-reduce", "global-batch-size", "micro-batch-size", "data-impl", "mask-prob"),
+    *("num-layers", "hidden-size", "num-attention-heads", "max-position-embeddings", "save-interval"),
+    *("distributed-backend", "local-rank"),
+)
+
+
+def _add_data_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the training run's data").add_argument
+    add(
+        "--data-path",
+        nargs="+",
+        required=True,
+        metavar="WORD",
+        help="a prefix, or weights and prefixes in turn",
+    )
+    add("--seq-length", type=int, required=True, metavar="N")
+    add("--split", default="969,30,1", help="default: %(default)s")
+    add("--seed", type=int, default=1234, help="default: %(default)s")
+    add(
+        "--train-samples",
+        type=int,
+        metavar="N",
+        help="the run's length, which affects the order (default: one epoch)",
+    )
+    add("--train-data-exact-num-epochs", type=int, metavar="N")
+    add("--short-seq-prob", type=float, default=0.1, metavar="P", help="for BERT (default: %(default)s)")
+    add("--bert-no-binary-head", action="store_true")
+    add("--data-cache-path", metavar="FOLDER", help="where sample indices are kept")
+    add(
+        "--tensor-model-parallel-size",
+        type=int,
+        default=1,
+        metavar="N",
+        help="affects the vocabulary's padding",
+    )
+    add(
+        "--generation",
+        choices=["legacy", "core"],
+        default="legacy",
+        help="whose order (default: megatron/data's)",
+    )
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("analysis").add_argument
+    add(
+        "--analyzing-metric",
+        nargs="+",
+        required=True,
+        choices=BUILT_IN,
+        metavar="NAME",
+        help=", ".join(BUILT_IN),
+    )
+    add("--analyzing-data-type", choices=["GPT", "BERT"], default="GPT", help="default: GPT")
+    add("--save", required=True, metavar="FOLDER", help="gets a folder for each metric")
+    add("--plot", metavar="FILE", help="save a picture of the distributions")
+    add("--json", action="store_true", help="print the results as JSON")
+    add("--workers", type=int, metavar="N", help="worker processes (default: the usable CPUs)")
+    add("--executor", choices=["local", "ray"], default="local", help="where workers run (default: local)")
+    add("--ray-address", metavar="ADDRESS", help="a Ray cluster to use (default: start a local one)")
+    _add_data_flags(parser)
+    add = parser.add_argument_group("in separate tasks").add_argument
+    add("--analyzing-task", choices=["map", "reduce"], help="default: do everything")
+    add("--analyzing-num-workers", type=int, default=1, metavar="N", help="the number of map commands")
+    add("--analyzing-worker-id", type=int, default=0, metavar="I", help="which of them this is, from 0")
+    add("--analyzing-num-threads", type=int, default=1, metavar="N", help="the parts of each map command")
+    add("--analyzing-specific-threads", type=int, nargs="+", default=[], metavar="I", help="only these parts")
+    add_tokenizer_flags(parser)
+    add = parser.add_argument_group("accepted for Megatron's sake").add_argument
+    add("--return-data-index", action="store_true", help="no effect")
+    for flag in _NEEDLESS:
+        add(f"--{flag}", metavar="X", help="no effect")
+
+
+def _padded_vocabulary(args: argparse.Namespace, tokenizer: Tokenizer) -> int:
+    unit = (
+        VOCABULARY_MULTIPLE
+        if args.make_vocab_size_divisible_by is None
+        else args.make_vocab_size_divisible_by
+    )
+    multiple = whole_number("the vocabulary's multiple", unit * args.tensor_model_parallel_size, at_least=1)
+    return args.padded_vocab_size or padded_size(tokenizer.vocab_size + (args.vocab_extra_ids or 0), multiple)
+
+
+def _describe(
+    name: str, values: np.ndarray, samples: TrainingSamples, tokenizer: Tokenizer
+) -> dict[str, Any]:
+    if name == FREQUENCIES:
+        return {"tokens": int(values.sum()), "distinct": int(np.count_nonzero(values))}
+
+    def sample(number: np.integer) -> dict[str, Any]:
+        item = samples[int(number)]
+        ids = item["text"][item["padding_mask"] != 0] if "padding_mask" in item else item["text"]
+        return {"sample": int(number), "value": int(values[number]), "text": tokenizer.decode(ids.tolist())}
+
+    levels = np.percentile(values, _PERCENTILES, method="lower").tolist()
+    percentiles = dict(zip(_PERCENTILES, levels, strict=True))
+    return {
+        "percentiles": percentiles,
+        "easiest": sample(values.argmin()),
+        "hardest": sample(values.argmax()),
+    }
+
+
+def _print(name: str, facts: dict[str, Any]) -> None:
+    if name == FREQUENCIES:
+        say(f"{name}: {facts['tokens']:,} tokens, of {facts['distinct']:,} distinct ids")
+        return
+    say(f"{name}: " + ", ".join(f"{share}%: {value:,}" for share, value in facts["percentiles"].items()))
+    for end in ("easiest", "hardest"):
+        number, value, text = facts[end].values()
+        say(f"  {end}, sample {number} ({value:,}): {text[:_SHOWN_CHARACTERS]!r}")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.plot and args.analyzing_task == "map":
+        raise OptionError("--plot needs all values: give it to the reduce task")
+    figure = args.plot and new_figure(args.plot)
+    blend = blend_from_words(args.data_path)
+    if isinstance(blend, dict) and args.train_samples is None:
+        raise OptionError("a blend by weights has no length of its own: give the run's --train-samples")
+    tokenizer = tokenizer_for(args, next(iter(blend)), legacy=args.generation == "legacy")
+    samples = TrainingSamples(
+        blend,
+        data_type=args.analyzing_data_type,
+        seq_length=args.seq_length,
+        split=args.split,
+        num_samples=args.train_samples,
+        epochs=args.train_data_exact_num_epochs,
+        seed=args.seed,
+        cache_dir=args.data_cache_path,
+        core=args.generation == "core",
+        tokenizer=tokenizer,
+        short_seq_probability=args.short_seq_prob,
+        classification_head=not args.bert_no_binary_head,
+    )
+    tasks = ("task", "num_workers", "worker_id", "num_threads", "specific_threads")
+    with closing(ProgressDisplay("samples")) as display:
+        results = analyze(
+            samples,
+            args.save,
+            metrics=args.analyzing_metric,
+            vocab_size=_padded_vocabulary(args, tokenizer),
+            workers=args.workers,
+            executor=args.executor,
+            ray_address=args.ray_address,
+            progress=display.show,
+            **{name: getattr(args, f"analyzing_{name}") for name in tasks},
+        )
+    facts = {name: _describe(name, values, samples, tokenizer) for name, values in results.items()}
+    if args.json:
+        say_json({"samples": len(samples), "metrics": facts})
+    else:
+        say(
+            f"{len(samples):,} samples. "
+            + (f"Results are in {args.save}." if facts else "This map task is done.")
+        )
+        for name, each in facts.items():
+            _print(name, each)
+    if figure:
+        shown = {name: values for name, values in results.items() if name != FREQUENCIES} or results
+        save_histograms(
+            figure, args.plot, {n: np.histogram(v, 100) for n, v in shown.items()}, x="value", y="count"
+        )

@@ -1,0 +1,161 @@
+"""The analyzer: all at once, or as map and reduce tasks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from indexed.curriculum.files import metric_prefix, read_numbers, write_accumulated, write_per_sample
+from indexed.curriculum.measuring import Pass, Values, blanks
+from indexed.curriculum.metrics import FREQUENCIES, NEED_FREQUENCIES, Metric, built_in, check_fits
+from indexed.curriculum.parts import Part, all_parts, join_parts, write_part
+from indexed.curriculum.samples import read_batch
+from indexed.errors import MissingFileError, OptionError
+from indexed.executors.base import Executor
+from indexed.executors.choice import choose_executor
+from indexed.samples.base import whole_number
+from indexed.samples.data import array_digest
+from indexed.storage.atomic import StrPath
+from indexed.storage.cache import content_key
+
+VOCABULARY_MULTIPLE = 128
+
+
+def padded_size(vocab_size: int, multiple: int = VOCABULARY_MULTIPLE) -> int:
+    return vocab_size + -vocab_size % multiple
+
+
+@dataclass(frozen=True)
+class _Analysis:
+    dataset: Any
+    save: StrPath
+    asked: Sequence[str | Metric]
+    vocab_size: int | None
+    batch_size: int
+    progress: Callable[[int, int], Any] | None
+
+    @property
+    def needs_frequencies(self) -> bool:
+        return any(metric in NEED_FREQUENCIES for metric in self.asked)
+
+    def plan(self, asked: Sequence[str | Metric], frequencies: np.ndarray | None) -> Pass:
+        metrics = [
+            each if isinstance(each, Metric) else built_in(each, self.vocab_size, frequencies)
+            for each in asked
+        ]
+        return Pass(self.dataset, metrics, blanks(self.dataset, metrics), self.batch_size)
+
+    def everything(self, executor: Executor) -> Values:
+        # Each pass does all that it can: the rarities alone must wait for the frequencies.
+        rarities = [metric for metric in self.asked if metric in NEED_FREQUENCIES]
+        first = [metric for metric in self.asked if metric not in rarities]
+        results: Values = {}
+        for asked in (first + [FREQUENCIES] * (bool(rarities) and FREQUENCIES not in first), rarities):
+            if asked:
+                work = self.plan(asked, results.get(FREQUENCIES))
+                (values,) = work.run([range(len(self.dataset))], executor, self.progress)
+                results |= self._written(work, values)
+        return results
+
+    def map(self, parts: Sequence[Part], executor: Executor) -> None:
+        work, data = self.plan(self.asked, self._stored_frequencies()), self._describe_data()
+        for values, part in zip(
+            work.run([p.samples for p in parts], executor, self.progress), parts, strict=True
+        ):
+            for metric in work.metrics:
+                write_part(self.save, data, metric, part, values[metric.name])
+
+    def reduce(self, parts: Sequence[Part]) -> Values:
+        work, data = self.plan(self.asked, self._stored_frequencies()), self._describe_data()
+        values = {m.name: join_parts(self.save, data, m, parts, work.blank[m.name]) for m in work.metrics}
+        return self._written(work, values)
+
+    def _written(self, work: Pass, values: Values) -> Values:
+        for metric in work.metrics:
+            (write_accumulated if metric.accumulate else write_per_sample)(
+                self.save, metric.name, values[metric.name]
+            )
+        return values
+
+    def _stored_frequencies(self) -> np.ndarray | None:
+        if not self.needs_frequencies:
+            return None
+        prefix = metric_prefix(self.save, FREQUENCIES, "metric_value")
+        try:
+            frequencies = read_numbers(prefix)
+        except MissingFileError:
+            raise MissingFileError(
+                f"the rarities need {prefix}: map and reduce {FREQUENCIES} first, "
+                "or leave out --analyzing-task"
+            ) from None
+        if len(frequencies) - 1 != self.vocab_size:
+            raise OptionError(
+                f"{prefix} is for a vocabulary of {len(frequencies) - 1}, not {self.vocab_size}"
+            )
+        return frequencies
+
+    def _describe_data(self) -> str:
+        """A fingerprint covers the order alone, so some of the tokens are added."""
+        count = len(self.dataset)
+        batch = read_batch(self.dataset, np.linspace(0, count - 1, 8, dtype=np.int64))
+        text = batch.get("text") if isinstance(batch, dict) else batch
+        tokens = array_digest(text) if isinstance(text, np.ndarray) and text.dtype.kind in "iu" else None
+        return content_key([getattr(self.dataset, "fingerprint", None), count, tokens])
+
+
+def analyze(
+    dataset: Any,
+    save: StrPath,
+    *,
+    metrics: Sequence[str | Metric],
+    vocab_size: int | None = None,
+    batch_size: int = 64,
+    task: str | None = None,
+    num_workers: int = 1,
+    worker_id: int = 0,
+    num_threads: int = 1,
+    specific_threads: Sequence[int] = (),
+    workers: int | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
+    progress: Callable[[int, int], Any] | None = None,
+) -> dict[str, np.ndarray]:
+    """Measure each sample of a map-style dataset, write DeepSpeed's files in `save`, and return the values.
+
+    A metric is a `Metric` or a built-in one's name. `vocab_size` is the padded size, by default that
+    of a `TrainingSamples`. `task="map"` measures only the parts of `worker_id` and returns nothing;
+    `task="reduce"` joins those of all `num_workers`, each of which has `num_threads` parts.
+    """
+    asked = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
+    names = [metric.name if isinstance(metric, Metric) else metric for metric in asked]
+    if not names or len(set(names)) < len(names):
+        raise OptionError(f"give each metric once, not {names}")
+    if task not in (None, "map", "reduce"):
+        raise OptionError(f"the task must be map or reduce, not {task!r}")
+    if not len(dataset):
+        raise OptionError("the dataset has no samples to analyze")
+    if vocab_size is None and (own := getattr(dataset, "vocab_size", None)):
+        vocab_size = padded_size(own)
+    trial = read_batch(dataset, np.arange(1))
+    for metric in asked:
+        if not isinstance(metric, Metric):
+            check_fits(metric, trial, vocab_size)
+    whole_number("num_threads", num_threads, at_least=1)
+    whole_number(
+        "worker_id", worker_id, at_least=0, below=whole_number("num_workers", num_workers, at_least=1)
+    )
+    for thread in specific_threads:
+        whole_number("a specific thread", thread, at_least=0, below=num_threads)
+    analysis = _Analysis(
+        dataset, save, asked, vocab_size, whole_number("batch_size", batch_size, at_least=1), progress
+    )
+    parts = all_parts(len(dataset), num_workers, num_threads)
+    if task == "reduce":
+        return analysis.reduce(parts)
+    with choose_executor(executor, workers=workers, ray_address=ray_address) as pool:
+        if task is None:
+            return analysis.everything(pool)
+        threads = specific_threads or range(num_threads)
+        analysis.map([part for part in parts if part.worker == worker_id and part.thread in threads], pool)
+        return {}

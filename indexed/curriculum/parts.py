@@ -1,0 +1,105 @@
+"""The parts that a map task leaves for the reduce task: DeepSpeed's files, each with a stamp."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from indexed.curriculum.files import read_numbers, write_items
+from indexed.curriculum.metrics import Metric
+from indexed.errors import FormatError, IndexedWarning, MissingFileError
+from indexed.samples.data import array_digest
+from indexed.storage.atomic import StrPath, atomic_write
+
+_FAULTS_SHOWN = 10
+
+
+class Part(NamedTuple):
+    worker: int
+    thread: int
+    samples: range
+
+    def prefix(self, save: StrPath, metric: Metric) -> str:
+        what = "metric_value" if metric.accumulate else "sample_to_metric"
+        return str(
+            Path(save, metric.name, f"worker{self.worker}_thread{self.thread}", f"{metric.name}_{what}")
+        )
+
+
+def _divided(samples: range, count: int) -> list[range]:
+    edges = np.linspace(samples.start, samples.stop, count + 1, dtype=np.int64)
+    return [range(*pair) for pair in pairwise(edges.tolist())]
+
+
+def all_parts(samples: int, workers: int, threads: int) -> list[Part]:
+    return [
+        Part(worker, thread, piece)
+        for worker, share in enumerate(_divided(range(samples), workers))
+        for thread, piece in enumerate(_divided(share, threads))
+    ]
+
+
+def _stamp(data: str, metric: Metric, part: Part, values: np.ndarray) -> dict[str, Any]:
+    return {
+        "version": 1,
+        "data": data,
+        "range of samples": [part.samples.start, part.samples.stop],
+        "metric": metric.version,
+        "content": array_digest(values.astype(np.int64, copy=False)),
+    }
+
+
+def write_part(save: StrPath, data: str, metric: Metric, part: Part, values: np.ndarray) -> None:
+    prefix = part.prefix(save, metric)
+    # The stamp comes first and covers the content, so a kill between the two leaves a stale part.
+    with atomic_write(f"{prefix}.stamp") as file:
+        file.write(json.dumps(_stamp(data, metric, part, values)).encode())
+    write_items(
+        prefix, values, [len(values)] if metric.accumulate else np.ones(len(values), np.int32), wide=True
+    )
+
+
+def _read_part(save: StrPath, data: str, metric: Metric, part: Part, size: int) -> np.ndarray | str:
+    """The part's values, or what is wrong with it."""
+    prefix = part.prefix(save, metric)
+    try:
+        values = read_numbers(prefix)
+        stamp = dict(json.loads(path.read_bytes())) if (path := Path(f"{prefix}.stamp")).exists() else None
+    except MissingFileError:
+        return "is missing"
+    except (ValueError, TypeError):
+        return "is damaged"
+    if stamp is None:
+        message = (
+            f"parts of {metric.name} have no stamp, as DeepSpeed's have none: only their sizes are checked"
+        )
+        warnings.warn(message, IndexedWarning, stacklevel=2)
+    elif fields := [
+        name for name, value in _stamp(data, metric, part, values).items() if stamp.get(name) != value
+    ]:
+        return f"is stale: its {fields[0]} differs"
+    return values if len(values) == size else f"is stale: it has {len(values)} values, not {size}"
+
+
+def join_parts(
+    save: StrPath, data: str, metric: Metric, parts: Sequence[Part], blank: np.ndarray
+) -> np.ndarray:
+    joined = blank.copy() if metric.accumulate else np.empty(parts[-1].samples.stop, np.int64)
+    faults = []
+    for part in parts:
+        values = _read_part(save, data, metric, part, len(blank if metric.accumulate else part.samples))
+        if isinstance(values, str):
+            redo = f"--analyzing-worker-id {part.worker} --analyzing-specific-threads {part.thread}"
+            faults.append(f"{Path(part.prefix(save, metric)).parent} {values} (map it again with {redo})")
+        elif metric.accumulate:
+            joined += values.astype(np.int64)
+        else:
+            joined[part.samples.start : part.samples.stop] = values
+    if faults:
+        shown = "".join(f"\n  {fault}" for fault in faults[:_FAULTS_SHOWN])
+        raise FormatError(f"{len(faults)} of {len(parts)} map parts cannot be reduced:{shown}")
+    return joined

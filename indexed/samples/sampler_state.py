@@ -1,0 +1,28 @@
+"""A sampler's state: all that decides its order, and how far it has come."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from indexed.errors import OptionError
+
+_STATE_VERSION = 1
+
+
+def state_of(order: Mapping[str, Any], consumed: int) -> dict[str, Any]:
+    return {"version": _STATE_VERSION, **order, "consumed": consumed}
+
+
+def check_state(state: Mapping[str, Any], order: Mapping[str, Any]) -> None:
+    if not isinstance(state, Mapping) or state.get("version") != _STATE_VERSION:
+        raise OptionError(
+            f"expected a sampler's state_dict() of version {_STATE_VERSION}, not {state!r:.200}"
+        )
+    for field, ours in order.items():
+        theirs = state.get(field)
+        # A sampler that was given a bare length has no fingerprint to compare.
+        if theirs != ours and not (field == "fingerprint" and None in (theirs, ours)):
+            raise OptionError(
+                f"the state is from another order: its {field} is {theirs!r}, and this sampler's is "
+                f"{ours!r}. Restore the earlier data and options, or pass consumed= to the sampler "
+                "and accept that samples may repeat or be skipped"
+            )
