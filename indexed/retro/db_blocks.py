@@ -1,0 +1,75 @@
+"""Cutting a dataset's documents into chunks, a block at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from indexed.retro.blocks import Block, Blocks
+from indexed.retro.chunks import read_chunks
+from indexed.retro.db_text import ChunkDecoder
+from indexed.retro.project import Project
+from indexed.samples.data import Data
+from indexed.storage.cache import content_key
+from indexed.text.engines import EngineChoice
+
+_BATCH_TOKENS = 1 << 18
+
+
+def individual_blocks(project: Project) -> list[Blocks]:
+    """The blocks of each dataset of the blend."""
+    found = []
+    for prefix, data, data_key in zip(project.data, project.datasets, project.data_keys, strict=True):
+        # An absolute prefix would lead out of the project.
+        name = f"{Path(prefix).name}-{content_key(prefix)[:8]}" if Path(prefix).is_absolute() else prefix
+        key = content_key([data_key, project.tokenizer_facts, project.chunk_length])
+        found.append(Blocks(project.db_dir / "individual" / name, len(data), project.doc_block_size, key))
+    return found
+
+
+def cut_documents(data: Data, documents: np.ndarray, chunk_length: int, eod: int) -> np.ndarray:
+    """Rows of (document, start, end), without a document's final EOD."""
+    lengths = data.sequence_lengths[documents].astype(np.int64)
+    last_tokens = np.column_stack([documents, lengths - 1, lengths])[lengths > 0]
+    lengths[lengths > 0] -= read_chunks(data, last_tokens, 1, eod)[:, 0] == eod
+    counts = -(-lengths // chunk_length)
+    starts = (np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)) * chunk_length
+    ends = np.minimum(starts + chunk_length, np.repeat(lengths, counts))
+    return np.column_stack([np.repeat(documents, counts), starts, ends])
+
+
+@dataclass(frozen=True)
+class Chunking:
+    """The task that makes a dataset's blocks."""
+
+    data: Data
+    chunk_length: int
+    eod: int
+    decoder: ChunkDecoder
+    bert: EngineChoice
+
+    def start(self) -> Callable[[Block], dict[str, np.ndarray]]:
+        encoder, bert = self.bert.start(), self.bert.tokenizer
+        frame = len(bert.leading_ids) + len(bert.trailing_ids)
+        step = max(1, _BATCH_TOKENS // self.chunk_length)
+
+        def compute(block: Block) -> dict[str, np.ndarray]:
+            documents = np.arange(block.start, block.end)
+            spans = cut_documents(self.data, documents, self.chunk_length, self.eod)
+            chunks = np.empty((len(spans), 4), np.uint32)
+            chunks[:, :3] = spans
+            for first in range(0, len(spans), step):
+                batch = spans[first : first + step]
+                tokens = read_chunks(self.data, batch, self.chunk_length, self.eod)
+                texts = self.decoder.decode(tokens, batch[:, 2] - batch[:, 1])
+                chunks[first : first + step, 3] = encoder.encode(texts).lengths - frame
+            valid, invalid = chunks[chunks[:, 3] > 0], chunks[chunks[:, 3] == 0]
+            offsets = np.column_stack([documents, valid[:, 0].searchsorted(documents, "right")])
+            return {  # Megatron's empty tables have no columns.
+                "chunks_valid": valid if len(valid) else valid.ravel(),
+                "chunks_invalid": invalid if len(invalid) else invalid.ravel(),
+                "doc_offsets": offsets.astype(np.uint64),
+            }
+
+        return compute
