@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 from benchmarks.harness import Row, Setting, best_seconds, speedup
 from benchmarks.preprocess import run_tool
@@ -15,6 +16,7 @@ SAMPLES = 200_000
 
 
 def rows(setting: Setting) -> Iterator[Row]:
+    torch.set_num_threads(1)  # DeepSpeed forks, which hangs once torch has started threads.
     ours, theirs = setting.scratch / "ours", setting.scratch / "theirs"
     run_tool(setting.large_corpus, setting.scratch / "o", "--append-eod", "--max-tokens", SAMPLES * 1024)
     samples = TrainingSamples(setting.scratch / "o_text_document", seq_length=1024, split="1")
