@@ -19,6 +19,7 @@ COMMANDS = {
     "merge": "join datasets into one",
     "convert": "rewrite tokens as an indexed dataset, a flat file or npy rows",
     "analyze": "score every training sample, for curriculum learning",
+    "retro": "build the chunk database, index and neighbours for Retro",
 }
 
 

@@ -2,5 +2,6 @@
 
 from indexed.retro.dataset import RetroDataset
 from indexed.retro.project import Project
+from indexed.retro.tasks import build
 
-__all__ = ["Project", "RetroDataset"]
+__all__ = ["Project", "RetroDataset", "build"]

@@ -1,0 +1,179 @@
+"""The index-train and index-add tasks."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Any
+
+import numpy as np
+
+from indexed.errors import MissingFileError, OptionError
+from indexed.executors.base import Task
+from indexed.retro import index_kinds as kinds
+from indexed.retro.blocks import Block, Blocks
+from indexed.retro.chunks import ChunkTable
+from indexed.retro.embed_chunks import ChunkEmbedder, Embedding
+from indexed.retro.embedder import Embedder
+from indexed.retro.index_file import IndexFile
+from indexed.retro.index_recall import Nearest, probe_ids, tune
+from indexed.retro.index_settings import IndexSettings
+from indexed.retro.project import Project
+from indexed.storage.atomic import atomic_write
+from indexed.storage.cache import content_key
+
+# Makes or validates a folder's blocks. True if the task should go on to use all of them.
+RunBlocks = Callable[[Blocks, Task], bool]
+
+
+def _loaded(block: Block, fraction: float) -> int:
+    return int(fraction * (block.end - block.start))
+
+
+@dataclass(frozen=True)
+class _Coding:
+    """The task that makes blocks of codes, each with its chunks that are closest to the probes."""
+
+    table: ChunkTable
+    embed: ChunkEmbedder
+    empty: IndexFile
+    probes: Callable[[], np.ndarray] | None
+    fraction: float
+
+    def start(self) -> Callable[[Block], dict[str, np.ndarray]]:
+        return partial(self._compute, self.empty.read(), self.probes() if self.probes else None)
+
+    def _compute(self, index: Any, probes: np.ndarray | None, block: Block) -> dict[str, np.ndarray]:
+        vectors = self.embed.block(self.table, block)
+        arrays = {"data": kinds.encode(index, vectors)}
+        if probes is not None and (count := _loaded(block, self.fraction)):
+            arrays |= Nearest.among(probes, vectors[:count], block.start)._asdict()
+        return arrays
+
+
+class ChunkIndex:
+    """A project's index under given settings, whether built yet or not."""
+
+    def __init__(self, project: Project, settings: IndexSettings, embedder: Embedder) -> None:
+        self.project, self.embedder = project, embedder
+        self.chunks, self._sampled = ChunkTable(project), ChunkTable(project, "sampled")
+        self.settings = settings = settings.for_chunks(len(self.chunks))
+        self.exact = settings.index_str == kinds.EXACT
+        self._train_share, self._add_share = (
+            settings.index_train_load_fraction,
+            settings.index_add_load_fraction,
+        )
+        self._folder = project.index_dir / settings.index_type / settings.index_str
+        self.empty = IndexFile(self._folder / f"empty_{self._train_share:.3f}.faissindex")
+        self.added = IndexFile(
+            self._folder / f"added_{self._train_share:.3f}_{self._add_share:.3f}.faissindex"
+        )
+
+    @cached_property
+    def embed(self) -> ChunkEmbedder:
+        return ChunkEmbedder(self.project, self.embedder)
+
+    def is_trained(self) -> bool:
+        return self.empty.key is not None and self.empty.key == self._empty_key()
+
+    def is_filled(self) -> bool:
+        return self.is_trained() and self.added.key == self._added_key()
+
+    def require(self, task_name: str) -> None:
+        """An error unless index-train or index-add has run under these settings."""
+        file, done = (
+            (self.empty, self.is_trained) if task_name == "index-train" else (self.added, self.is_filled)
+        )
+        if not done():
+            state = (
+                "was made with other data, settings or embedder" if file.key else "is missing or incomplete"
+            )
+            raise MissingFileError(f"{file.path} {state}: run {task_name} first")
+
+    def check_sizes(self) -> None:
+        def loaded(table: ChunkTable, fraction: float) -> int:
+            whole, rest = divmod(len(table), self.project.block_size)
+            return whole * int(fraction * self.project.block_size) + int(fraction * rest)
+
+        self.settings.check_training_size(loaded(self._sampled, self._train_share), len(self.chunks))
+        if not loaded(self.chunks, self._add_share):
+            raise OptionError(f"--retro-index-add-load-fraction {self._add_share} adds no chunk: raise it")
+
+    def train(self, run: RunBlocks, *, validating: bool) -> None:
+        index = kinds.new_index(self.settings.index_str, self.embedder.width)
+        folder, delete = self.project.index_dir / "train_emb", self.settings.index_delete_training_embeddings
+        blocks = Blocks(folder / "blocks", len(self._sampled), self.project.block_size, self._embedding_key())
+        done = self.is_trained()
+        needed = not done and not index.is_trained
+        if (validating or needed or not delete) and not run(blocks, Embedding(self._sampled, self.embed)):
+            return
+        path = folder / f"train_{self._train_share:.3f}.bin"
+        if needed or not delete:
+            with atomic_write(path) as file:
+                for _, vectors in self._read(blocks, self._train_share):
+                    file.write(vectors.data)
+        if needed:
+            try:
+                index.train(np.memmap(path, np.float32, "r").reshape(-1, index.d))
+            except RuntimeError as error:
+                raise OptionError(
+                    f"the index {self.settings.index_str} cannot be trained: {kinds.reason(error)}"
+                ) from None
+        if not done:
+            self.empty.write(index, self._empty_key(), {})
+            if delete:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def add(self, run: RunBlocks, *, validating: bool) -> None:
+        done, delete = self.is_filled(), self.settings.index_delete_added_codes
+        if done and delete and not validating:
+            return
+        blocks = Blocks(
+            self._folder / "add_codes", len(self.chunks), self.project.block_size, self._added_key()
+        )
+        probes = None if self.exact else lambda: self._probes
+        if not run(blocks, _Coding(self.chunks, self.embed, self.empty, probes, self._add_share)) or done:
+            return
+        index = kinds.fill(self.empty.read(), self._read(blocks, self._add_share), gaps=self._add_share < 1)
+        facts: dict[str, Any] = {"nprobe": 0}
+        if not self.exact:
+            used = (block for block in blocks if _loaded(block, self._add_share))
+            parts = (Nearest(*(blocks.read(block, name) for name in Nearest._fields)) for block in used)
+            exact, ef_search = reduce(Nearest.joined, parts), self.settings.query_ef_search
+            own = probe_ids(len(self.chunks))
+            nprobe, _ = tune(index, self._probes, own, exact, nprobe=None, ef_search=ef_search)
+            facts = {"nprobe": nprobe, "probes": self._probes, **exact._asdict()}
+        self.added.write(index, self._added_key(), facts)
+        if delete:
+            shutil.rmtree(blocks.folder)
+
+    def effort(self) -> dict[str, int]:
+        nprobe = self.settings.query_nprobe or int(self.added.fact("nprobe"))
+        return {"nprobe": nprobe, "ef_search": self.settings.query_ef_search}
+
+    def measure(self) -> dict[str, Any]:
+        """The recall of the filled index, searched as the settings say."""
+        if self.exact:
+            return {"exact": True, "recall_at_10": 1.0}
+        exact, own = Nearest(*map(self.added.fact, Nearest._fields)), probe_ids(len(self.chunks))
+        nprobe, recall = tune(self.added.read(), self.added.fact("probes"), own, exact, **self.effort())
+        return {"exact": False, "recall_at_10": recall, "nprobe": nprobe}
+
+    @cached_property
+    def _probes(self) -> np.ndarray:
+        return self.embed(self.chunks.tokens(probe_ids(len(self.chunks))))
+
+    def _read(self, blocks: Blocks, fraction: float) -> Iterator[tuple[int, np.ndarray]]:
+        for block in blocks:
+            if count := _loaded(block, fraction):
+                yield block.start, blocks.read(block, "data", slice(count))
+
+    def _embedding_key(self) -> str:
+        return content_key([self._sampled.key, self.embedder.identity])
+
+    def _empty_key(self) -> str:
+        settings = [self.settings.index_str, self.settings.index_ntrain, self._train_share]
+        return content_key([self._embedding_key(), self.project.block_size, *settings])
+
+    def _added_key(self) -> str:
+        return content_key([self._empty_key(), int(self.empty.fact("digest")), self._add_share])

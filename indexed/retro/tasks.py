@@ -1,0 +1,163 @@
+"""Running Retro's tasks in order."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from indexed.errors import OptionError
+from indexed.executors.base import Executor, Task
+from indexed.executors.choice import choose_executor
+from indexed.format.shards import Shard
+from indexed.retro.blocks import Blocks, OnBlocks
+from indexed.retro.db import build_db, merge_db
+from indexed.retro.embedder import DEFAULT_MODEL, Embedder, EmbeddingFunction, Encoder
+from indexed.retro.index import ChunkIndex
+from indexed.retro.index_kinds import load_faiss
+from indexed.retro.index_settings import IndexSettings
+from indexed.retro.neighbors import query_neighbors
+from indexed.retro.project import Project
+from indexed.retro.queries import Queries
+
+log = logging.getLogger(__name__)
+
+TASKS = ("db-build", "index-train", "index-add", "query-neighbors")
+_MEANINGS = {task: (task,) for task in TASKS} | {"index-build": TASKS[1:3], "build": TASKS}
+
+
+def _task_list(tasks: str | Sequence[str]) -> list[str]:
+    names = [name.strip() for name in (tasks.split(",") if isinstance(tasks, str) else tasks)]
+    for name in names or [""]:
+        if name not in _MEANINGS:
+            raise OptionError(f"--retro-tasks has no task {name!r}: use {', '.join(_MEANINGS)}")
+    return [task for task in TASKS if any(task in _MEANINGS[name] for name in names)]
+
+
+def _same(stored: np.ndarray, fresh: np.ndarray) -> bool:
+    """The last digits of a vector depend on the device."""
+    if stored.dtype.kind == "f":
+        return np.allclose(stored, fresh, rtol=1e-4, atol=1e-5)
+    return np.array_equal(stored, fresh)
+
+
+@dataclass(frozen=True)
+class _Runner:
+    executor: Executor | None
+    shard: Shard | None
+    validate: float | None
+    progress: OnBlocks | None
+
+    def __call__(self, task_name: str, blocks: Blocks, task: Task) -> bool:
+        how: dict[str, Any] = {"executor": self.executor, "shard": self.shard, "progress": self.progress}
+        if self.validate is None:
+            blocks.run(task, **how)
+            return self.shard is None
+        blocks.validate(task, self.validate, task_name=task_name, same=_same, **how)
+        return False
+
+
+def _check_request(
+    tasks: list[str], settings: IndexSettings, shard: Shard | None, validate: float | None
+) -> None:
+    if validate is None:
+        if shard and len(tasks) > 1:
+            raise OptionError(
+                f"--shard runs one task, not {len(tasks)}, since each needs all of the one before: name it "
+                "with --retro-tasks, and run it once more without --shard when all shards are done"
+            )
+        return
+    if not 0 < validate <= 1:
+        raise OptionError(f"--retro-task-validate must be above 0 and at most 1, not {validate}")
+    for task, kept, deleted in (
+        ("index-train", "training-embeddings", settings.index_delete_training_embeddings),
+        ("index-add", "added-codes", settings.index_delete_added_codes),
+    ):
+        if task in tasks and deleted:
+            raise OptionError(f"to validate {task}, build and validate with --no-retro-index-delete-{kept}")
+
+
+def _check_inputs(index: ChunkIndex, tasks: list[str], validating: bool) -> None:
+    index.check_sizes()
+    making = [] if validating else tasks
+    if "index-add" in tasks and "index-train" not in making:
+        index.require("index-train")
+    if "query-neighbors" in tasks and "index-add" not in making:
+        index.require("index-add")
+
+
+def _run_index_tasks(index: ChunkIndex, tasks: list[str], runner: _Runner) -> dict[str, Any]:
+    project, validating = index.project, runner.validate is not None
+    finishing = not validating and runner.shard is None
+    _check_inputs(index, tasks, validating)
+    splits = [split for split, count in project.sample_counts.items() if count and "query-neighbors" in tasks]
+    queries = {split: Queries(project, split) for split in splits}
+    report: dict[str, Any] = {"chunks": len(index.chunks), "index": index.settings.index_str}
+    for name, step in (("index-train", index.train), ("index-add", index.add)):
+        if name in tasks:
+            log.info("%s: %s, for %s chunks", name, report["index"], f"{report['chunks']:,}")
+            step(partial(runner, name), validating=validating)
+    if finishing and tasks[-1] != "index-train":
+        report |= index.measure()
+    folders = {}
+    for split, each in queries.items():
+        log.info("query-neighbors: %s chunks of %s samples", f"{len(each):,}", split)
+        folders[split] = query_neighbors(index, each, partial(runner, "query-neighbors"))
+    if finishing:
+        project.write_config(folders or None)
+    return report | ({"neighbor_dirs": folders} if folders else {})
+
+
+def build(
+    project: Project,
+    *,
+    tasks: str | Sequence[str] = "build",
+    embedder: str | os.PathLike[str] | EmbeddingFunction = DEFAULT_MODEL,
+    bert_batch_size: int = 128,
+    bert_max_chunk_length: int = 256,
+    validate: float | None = None,
+    shard: str | None = None,
+    workers: int | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
+    progress: Callable[[int, int], object] | None = None,
+    **index_options: Any,
+) -> dict[str, Any]:
+    """Run Retro's tasks, skipping what is up to date, and return what `indexed retro --json` prints.
+
+    `embedder` is a transformers model's hub name or folder, or a function from a list of texts to their
+    vectors. `index_options` are the --retro-index-* and --retro-query-* flags without "retro", such as
+    `index_str="IVF256,Flat"`. `progress` gets the blocks done and the blocks to do.
+    """
+    names, settings = _task_list(tasks), IndexSettings(**index_options)
+    share = None if shard is None else Shard.parse(shard)
+    _check_request(names, settings, share, validate)
+    if callable(embedder):
+        model = Embedder(embedder)
+    else:
+        model = Encoder(embedder, batch_size=bert_batch_size, max_length=bert_max_chunk_length)
+    if indexing := names != ["db-build"]:
+        load_faiss()
+    ntrain = settings.index_ntrain or (lambda chunks: settings.for_chunks(chunks).index_ntrain or chunks)
+    report: dict[str, Any] = {"tasks": names, "samples": project.sample_counts}
+    with choose_executor(executor, workers=workers, ray_address=ray_address) as pool:
+        if "db-build" in names:
+            log.info("db-build: %s documents", f"{sum(map(len, project.datasets)):,}")
+            infos = build_db(
+                project, ntrain=ntrain, executor=pool, shard=share, validate=validate, progress=progress
+            )
+            if infos:
+                report["chunks"] = sum(info["n_chunks_train"] for info in infos)
+                project.write_config()
+            pool.close()
+        elif "index-train" in names and validate is None:
+            merge_db(project, ntrain=ntrain)  # The index may want another sample than db-build drew.
+        if indexing:
+            # torch and faiss use all CPUs from one process, which holds one copy of the model and the index.
+            spread = not pool.is_local or (workers or 1) > 1
+            runner = _Runner(pool if spread else None, share, validate, progress)
+            report |= _run_index_tasks(ChunkIndex(project, settings, model), names, runner)
+    return report
