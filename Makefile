@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/.package
 	$(BIN)/python examples/demo.py demo
 
-test: .venv/.tests
+test: .venv/.tests .venv/.retro-oracle
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/.tests
@@ -15,7 +15,7 @@ lint: .venv/.tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.tests
+bench: .venv/.tests .venv/.retro-oracle
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/.package: pyproject.toml
@@ -26,4 +26,9 @@ bench: .venv/.tests
 # One command, so that the pinned torch is the one that the other packages get.
 .venv/.tests: .venv/.package requirements-test.txt
 	$(BIN)/python -m pip install --quiet --requirement requirements-test.txt --editable ".[all]"
+	touch $@
+
+# The last megatron-core with Retro. It lies apart, so that only Retro's tests see it.
+.venv/.retro-oracle: | .venv/.package
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/retro-oracle megatron-core==0.15.3
 	touch $@

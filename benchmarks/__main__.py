@@ -23,6 +23,8 @@ GROUPS = [
     "adapters",
     "masked_adapters",
     "curriculum",
+    "retro_db",
+    "retro_index",
 ]
 
 

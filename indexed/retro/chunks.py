@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from indexed.errors import MissingFileError
+from indexed.format.sharded import ShardedDataset
 from indexed.retro.blocks import open_hdf5, stored_key
 from indexed.retro.project import Project
 from indexed.samples.data import Data
@@ -17,8 +18,7 @@ from indexed.storage.cache import content_key
 def read_chunks(data: Data, spans: np.ndarray, width: int, padding: int) -> np.ndarray:
     """An int64 row of `width` tokens for each (document, start, end) of `spans`."""
     documents, starts, ends = spans.astype(np.int64).T
-    flat = getattr(data, "tokens", None)
-    if flat is None or not len(flat):
+    if isinstance(data, ShardedDataset) or (flat := data.tokens) is None or not len(flat):
         tokens = np.full((len(spans), width), padding, np.int64)
         for row, (document, start, end) in zip(tokens, spans.tolist(), strict=True):
             row[: end - start] = data.get(document, start, end - start)

@@ -8,7 +8,7 @@ import numpy as np
 
 from indexed.retro.blocks import Block, Blocks
 from indexed.retro.chunks import read_chunks
-from indexed.retro.db_text import ChunkDecoder
+from indexed.retro.db_text import BertLengths, ChunkDecoder
 from indexed.retro.project import Project
 from indexed.samples.data import Data
 from indexed.storage.cache import content_key
@@ -50,8 +50,7 @@ class Chunking:
     bert: EngineChoice
 
     def start(self) -> Callable[[Block], dict[str, np.ndarray]]:
-        encoder, bert = self.bert.start(), self.bert.tokenizer
-        frame = len(bert.leading_ids) + len(bert.trailing_ids)
+        bert_lengths = BertLengths(self.decoder, self.bert)
         step = max(1, _BATCH_TOKENS // self.chunk_length)
 
         def compute(block: Block) -> dict[str, np.ndarray]:
@@ -62,8 +61,9 @@ class Chunking:
             for first in range(0, len(spans), step):
                 batch = spans[first : first + step]
                 tokens = read_chunks(self.data, batch, self.chunk_length, self.eod)
-                texts = self.decoder.decode(tokens, batch[:, 2] - batch[:, 1])
-                chunks[first : first + step, 3] = encoder.encode(texts).lengths - frame
+                lengths = batch[:, 2] - batch[:, 1]
+                ids = tokens[np.arange(self.chunk_length) < lengths[:, None]]
+                chunks[first : first + step, 3] = bert_lengths.count(ids, lengths)
             valid, invalid = chunks[chunks[:, 3] > 0], chunks[chunks[:, 3] == 0]
             offsets = np.column_stack([documents, valid[:, 0].searchsorted(documents, "right")])
             return {  # Megatron's empty tables have no columns.

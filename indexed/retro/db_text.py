@@ -1,10 +1,13 @@
-"""From many chunks of tokens to their texts at once."""
+"""From many chunks of tokens to their texts, and to those texts' BERT lengths."""
 
 import json
 from itertools import pairwise
 
 import numpy as np
 
+from indexed.text.engines import EngineChoice
+from indexed.text.engines.accelerators import ACCELERATORS
+from indexed.text.engines.structures import WORDPIECE_CUT
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.serialized import SerializedTokenizer
 
@@ -22,19 +25,58 @@ class ChunkDecoder:
         spellings = _byte_spellings(tokenizer)
         self._table = np.array([spellings.get(at, b"") for at in range(tokenizer.vocab_size)], object)
         self._sizes = np.fromiter(map(len, self._table), np.int64, len(self._table))
+        self.starts_with_space = np.array([piece.startswith(b" ") for piece in self._table])
 
     def decode(self, tokens: np.ndarray, lengths: np.ndarray | None = None) -> list[str]:
         """The text of each row of `tokens`, or of its first `lengths` tokens."""
         if lengths is None:
             lengths = np.full(len(tokens), tokens.shape[1])
-        ids = tokens[np.arange(tokens.shape[1]) < lengths[:, None]]
-        in_range = ids.size and ids.min() >= 0 and ids.max() < len(self._table)
-        if not in_range or not (sizes := self._sizes[ids]).all():
-            rows = zip(tokens.tolist(), lengths.tolist(), strict=True)
-            return [self._tokenizer.decode(row[:length]) for row, length in rows]
+        return self.decode_flat(tokens[np.arange(tokens.shape[1]) < lengths[:, None]], lengths)
+
+    def spells(self, ids: np.ndarray) -> bool:
+        """Whether the table has all of `ids`."""
+        return bool(ids.size and ids.min() >= 0 and ids.max() < len(self._sizes) and self._sizes[ids].all())
+
+    def decode_flat(self, ids: np.ndarray, lengths: np.ndarray) -> list[str]:
+        """The texts of chunks that lie end to end."""
+        ends = np.r_[0, np.cumsum(lengths, dtype=np.int64)]
+        if not self.spells(ids):
+            return [self._tokenizer.decode(ids[start:end].tolist()) for start, end in pairwise(ends.tolist())]
         joined = b"".join(self._table[ids].tolist())
-        edges = np.r_[0, np.cumsum(sizes)][np.r_[0, np.cumsum(lengths, dtype=np.int64)]]
+        edges = np.r_[0, np.cumsum(self._sizes[ids])][ends]
         return [joined[start:end].decode(errors="replace") for start, end in pairwise(edges.tolist())]
+
+
+class BertLengths:
+    """How many tokens a second tokenizer makes of each chunk's text, without CLS and SEP.
+
+    WordPiece counts add up across spaces. So a token that is a whole word between spaces, as most
+    are, is counted once and for all, and only the rest of a chunk is turned into text.
+    """
+
+    def __init__(self, decoder: ChunkDecoder, bert: EngineChoice) -> None:
+        self._decoder, self._encoder = decoder, bert.start()
+        self._frame = len(bert.tokenizer.leading_ids) + len(bert.tokenizer.trailing_ids)
+        self._adds_up = bert.library is not None and ACCELERATORS[bert.library].cut is WORDPIECE_CUT
+        self._word_lengths = np.full(len(decoder.starts_with_space), -1)
+
+    def count(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """For chunks that lie end to end, none of them empty."""
+        if not (self._adds_up and self._decoder.spells(ids)):
+            return self._encoded(ids, lengths)
+        starts = np.cumsum(lengths) - lengths
+        opens = np.r_[self._decoder.starts_with_space[ids], True]
+        opens[starts] = True
+        alone = opens[:-1] & opens[1:]
+        counts = self._word_lengths[ids] * alone
+        if len(new := np.unique(ids[counts < 0])):
+            self._word_lengths[new] = self._encoded(new, np.ones(len(new), np.int64))
+            counts = self._word_lengths[ids] * alone
+        rest = self._encoded(ids.compress(~alone), lengths - np.add.reduceat(alone, starts))
+        return np.add.reduceat(counts, starts) + rest
+
+    def _encoded(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        return self._encoder.encode(self._decoder.decode_flat(ids, lengths)).lengths - self._frame
 
 
 def _byte_spellings(tokenizer: Tokenizer) -> dict[int, bytes]:
@@ -52,6 +94,6 @@ def _byte_spellings(tokenizer: Tokenizer) -> dict[int, bytes]:
     }
     for added in description["added_tokens"]:
         spellings.pop(added["id"], None)
-        if (text := tokenizer.decode([added["id"]])).isascii():
-            spellings[added["id"]] = text.encode()
+        if added["content"].isascii() and not (added["normalized"] and description["normalizer"]):
+            spellings[added["id"]] = added["content"].encode()
     return spellings
