@@ -25,6 +25,7 @@ GROUPS = [
     "curriculum",
     "retro_db",
     "retro_index",
+    "fine_tuning",
 ]
 
 

@@ -11,6 +11,7 @@ from indexed.samples.bert import BERTDataset
 from indexed.samples.blended import BlendedDataset
 from indexed.samples.flat import FlatDataset
 from indexed.samples.gpt import GPTDataset
+from indexed.samples.packed import PackedDataset
 from indexed.samples.sampler import PretrainingSampler
 from indexed.samples.span_corruption import SpanCorruptionDataset
 from indexed.samples.splits import build_splits
@@ -26,6 +27,7 @@ __all__ = [
     "IndexedError",
     "MMapIndexedDataset",
     "MMapIndexedDatasetBuilder",
+    "PackedDataset",
     "PretrainingSampler",
     "SpanCorruptionDataset",
     "T5Dataset",

@@ -35,6 +35,10 @@ _MEGATRON_ONLY = (
     "shard",
     "executor",
     "ray_address",
+    "chat_key",
+    "prompt_key",
+    "completion_key",
+    "chat_template",
 )
 _HARMLESS_FOR_YUAN = (
     "input",

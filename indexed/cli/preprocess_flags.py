@@ -49,6 +49,13 @@ def _add_running_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_chat_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("conversations, which also get a loss mask").add_argument
+    add("--chat-key", metavar="KEY", help="the field that holds a list of messages")
+    add("--prompt-key", metavar="KEY", help="the field that holds the prompt of a pair")
+    add("--completion-key", metavar="KEY", help="the field that holds its completion")
+
+
 def _add_yuan_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("Yuan 2.0's recipe, chosen by any of these").add_argument
     add("--tokenizer-path", metavar="FOLDER", help="the folder of Yuan's tokenizer.model")
@@ -84,6 +91,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     _add_output_flags(parser)
     add_flat_flags(parser)
     _add_running_flags(parser)
+    _add_chat_flags(parser)
     add_tokenizer_flags(parser)
     _add_yuan_flags(parser)
     _add_needless_flags(parser)

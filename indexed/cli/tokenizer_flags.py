@@ -66,7 +66,7 @@ def add_tokenizer_flags(parser: argparse.ArgumentParser) -> None:
     add("--null-tokenizer-pad-id", type=int, help=hidden)
     add("--tiktoken-special-tokens", nargs="+", help=hidden)
     add("--tokenizer-metadata", help=hidden)
-    add("--chat-template", help=hidden)
+    add("--chat-template", metavar="JINJA_OR_FILE", help="for conversations (default: the tokenizer's)")
     add(
         "--no-tokenizer-sentencepiece-ignore-extra-whitespaces",
         "--disable-tokenizer-sentencepiece-ignore-extra-whitespaces",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from indexed.errors import MissingFileError, OptionError
-from indexed.format.paths import bin_path, dataset_prefix, idx_path
+from indexed.format.paths import MASK_SUFFIX, bin_path, dataset_prefix, idx_path
 from indexed.storage.atomic import StrPath
 from indexed.storage.places import folder_entries, is_bucket, is_file, matches, resolved
 
@@ -13,11 +13,14 @@ def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None
     """The prefixes that `inputs` name, in the order given; a folder or glob is sorted by prefix.
 
     The dataset at the prefix `output` is passed over in folders and globs, and refused by name.
+    A loss mask goes with its dataset, and is not listed beside it.
     """
     names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not names:
         raise OptionError("no input datasets were given")
-    return [prefix for name in names for prefix in _expand(os.fspath(name), output)]
+    found = [prefix for name in names for prefix in _expand(os.fspath(name), output)]
+    masks = {f"{prefix}{MASK_SUFFIX}" for prefix in found}
+    return [prefix for prefix in found if prefix not in masks]
 
 
 def _expand(name: str, output: StrPath | None) -> list[str]:
@@ -59,4 +62,5 @@ def _pair(prefix: StrPath) -> tuple[str, str]:
 
 
 def _is_output(prefix: str, output: StrPath | None) -> bool:
-    return output is not None and resolved(bin_path(prefix)) == resolved(bin_path(output))
+    own = bin_path(prefix.removesuffix(MASK_SUFFIX)), bin_path(prefix)
+    return output is not None and resolved(bin_path(output)) in map(resolved, own)

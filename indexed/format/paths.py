@@ -5,6 +5,7 @@ import os
 from indexed.storage.atomic import StrPath
 from indexed.storage.places import is_file, publish_files
 
+MASK_SUFFIX = "_loss_mask"
 _PAIR = (".bin", ".idx")
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from indexed.errors import OptionError
 from indexed.format.flat import check_flat_target
 from indexed.pipeline.caps import Caps
+from indexed.pipeline.chat import ChatRecipe, MaskedOutput
 from indexed.pipeline.flat import FlatOutput
 from indexed.pipeline.job import Job
 from indexed.pipeline.outputs import IndexedOutput, Output
@@ -64,6 +65,8 @@ class Layout:
 
     def _output(self, prefix: str) -> Output:
         prefixes = [f"{prefix}_{key.replace(os.sep, '_')}" for key in self.reading.keys]
+        if isinstance(self.recipe, ChatRecipe):
+            return MaskedOutput.at(f"{prefixes[-1]}_document")
         if not self.flat:
             level = "sentence" if self.recipe.splitter else "document"
             return IndexedOutput([f"{each}_{level}" for each in prefixes])

@@ -3,8 +3,9 @@
 import os
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -15,6 +16,7 @@ from indexed.format.dtypes import token_dtype, writable_dtype
 from indexed.format.flat import flat_dtype
 from indexed.format.shards import Shard
 from indexed.pipeline.caps import Caps
+from indexed.pipeline.chat import ChatOptions, ChatRecipe, chat_tokenizer
 from indexed.pipeline.encoding import OnProgress
 from indexed.pipeline.job import Job
 from indexed.pipeline.layout import Layout, combined, named_after
@@ -52,19 +54,28 @@ def _recipe(
     dtype: DTypeLike | None,
     engine: str,
     splitter: Splitter | None,
+    chat: ChatOptions,
 ) -> TextRecipe:
+    make: Callable[..., TextRecipe] = TextRecipe
+    if chat.keys():
+        tokenizer = chat_tokenizer(tokenizer)
+        make = partial(ChatRecipe, template=chat.template_for(tokenizer))
     # Rows need something between documents, unless the tokenizer puts it there itself.
     append_eod = append_eod or (kind == "npy" and tokenizer.trailing_ids[-1:] != (tokenizer.eod,))
     if append_eod:
         _check_eod(tokenizer)
     fitting = token_dtype(tokenizer.vocab_size) if kind == "indexed" else flat_dtype(tokenizer.vocab_size)
-    return TextRecipe(
+    return make(
         tokenizer=tokenizer,
         dtype=fitting if dtype is None else writable_dtype(dtype),
         engine=choose_engine(tokenizer, engine),
         append_eod=append_eod,
         splitter=splitter,
     )
+
+
+def _taken(options: dict[str, Any], group: Any) -> dict[str, Any]:
+    return {each.name: options.pop(each.name) for each in fields(group) if each.name in options}
 
 
 def _validation(shape: Shape, names: list[str], options: dict[str, Any]) -> Opened | None:
@@ -105,10 +116,21 @@ def preprocess(
 
     Each option means what the flag of that name does; `indexed preprocess --help` describes them.
     `tokenizer` is a name, a path or the result of `load_tokenizer`, and GPT-2 by default.
-    `options` are those for reading, such as `json_keys`, and for flat files, such as `output_format`.
+    `options` are those for reading, such as `json_keys`, for flat files, such as `output_format`,
+    and for conversations, such as `chat_key`.
     """
     started = time.perf_counter()
-    shape = Shape(**{each.name: options.pop(each.name) for each in fields(Shape) if each.name in options})
+    shape, chat = Shape(**_taken(options, Shape)), ChatOptions(**_taken(options, ChatOptions))
+    if keys := chat.keys():
+        if (
+            split_sentences
+            or shape.output_format != "indexed"
+            or options.get("json_keys", "text") not in ("text", ["text"])
+        ):
+            raise OptionError(
+                "conversations go with none of --json-keys, --split-sentences and --output-format"
+            )
+        options |= {"json_keys": keys, "raw_values": True}
     shape.check(sharded=shard is not None, split_sentences=split_sentences)
     kind, cut = shape.output_format, shape.cut(max_tokens)
     names = [os.fspath(name) for name in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
@@ -117,7 +139,13 @@ def preprocess(
     pool = choose_executor(executor, workers=workers, ray_address=ray_address)
     splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
     recipe = _recipe(
-        load_tokenizer(tokenizer), kind, append_eod=append_eod, dtype=dtype, engine=engine, splitter=splitter
+        load_tokenizer(tokenizer),
+        kind,
+        append_eod=append_eod,
+        dtype=dtype,
+        engine=engine,
+        splitter=splitter,
+        chat=chat,
     )
     caps = Caps(max_documents, max_tokens)
     layout = Layout(reading=reading, recipe=recipe, flat=kind != "indexed", on_error=on_error, caps=caps)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from indexed.format.manifest import Manifest, read_manifest, read_tables
+from indexed.format.masks import MASK_OPTION
 from indexed.format.paths import manifest_path
 from indexed.pipeline.job import Job
 from indexed.pipeline.sharding import place
@@ -47,6 +48,8 @@ def _spelled(job: Job, ids: tuple[int, ...]) -> str:
 def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:
     tokenizer = job.recipe.tokenizer
     notes = ["BOS: not added."]
+    if manifests[0].options.get(MASK_OPTION):
+        notes = ["BOS and end-of-turn tokens: as the chat template writes them."]
     if tokenizer.leading_ids:
         notes = [f"BOS: the tokenizer put {_spelled(job, tokenizer.leading_ids)} before each text."]
     if tokenizer.trailing_ids:

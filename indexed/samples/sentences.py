@@ -57,7 +57,7 @@ class SentenceDataset(SampleDataset):
             raise OptionError(f"short_seq_probability must be 0 to 1, not {short_seq_probability!r}")
         self.data, self.masking = data, masking
         self.seed = whole_number("seed", seed, at_least=0, below=2**32)
-        self.documents = _checked_documents(documents, data)
+        self.documents = checked_documents(documents, data)
         options: dict[str, Any] = {
             "epochs": 1 if num_samples is None else UNLIMITED,
             "max_samples": UNLIMITED
@@ -94,13 +94,13 @@ def sentence_index(
     data: Data, documents: Documents | None, cache_dir: StrPath | None, **options: Any
 ) -> CachedArrays:
     """The `sentence_map` of these documents with these options, as "sample_index"."""
-    documents = _checked_documents(documents, data)
+    documents = checked_documents(documents, data)
     chosen = repr(documents) if isinstance(documents, range) else array_digest(documents)
     build = partial(_build, data, documents, options)
     return cached_indices("sentences", data, [chosen, options], build, cache_dir)
 
 
-def _checked_documents(documents: Documents | None, data: Data) -> Documents:
+def checked_documents(documents: Documents | None, data: Data) -> Documents:
     count = SampleDataset.splittable_count(data)
     if documents is None:
         documents = range(count)

@@ -74,3 +74,10 @@ def publish_files(files: Mapping[Any, str], *, commits: Mapping[Any, str], stale
     for staged in (*files, *commits):
         sync(staged)
     publish_together(files, commits=commits, stale=stale)
+
+
+def remove_file(path: str) -> None:
+    if is_url(path):
+        s3.request("delete_object", path)
+    else:
+        Path(path).unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from statistics import mean
 
 import pytest
 
+from tests import models
 from tests.commands import ROOT, run
 
 
@@ -40,3 +41,8 @@ def test_a_resumed_gpt_repeats_the_uninterrupted_losses(tmp_path):
     losses = losses_in(output)
     check_falling(losses)
     assert losses_in(output, "resumed step") == {step: losses[step] for step in range(25, 40)}
+
+
+def test_fine_tuning_on_packed_conversations(tmp_path):
+    models.folder(models.SMOL)  # The examples run offline.
+    check_falling(losses_in(output_of("fine_tune.py", tmp_path)))

@@ -18,6 +18,8 @@ from indexed.text.tokenizer.serialized import Described, Facts, SerializedTokeni
 _UNRELATED = {".safetensors", ".bin", ".idx", ".pt", ".pth", ".ckpt", ".distcp", ".gguf", ".onnx", ".h5"}
 _UNRELATED |= {".msgpack", ".manifest", ".jsonl", ".gz", ".zst", ".parquet", ".arrow", ".npy", ".log"}
 
+_FACTS_REVISION = 1  # Raise it when `examine` gives other facts.
+
 _CHILD = (
     "import sys; sys.path[:] = sys.argv[1:]; from indexed.text.tokenizer.auto_facts import serve; serve()"
 )
@@ -65,7 +67,7 @@ def from_pretrained(request: Request, *, add_special_tokens: bool) -> Described:
     if fresh and snapshot is None:
         facts = fresh  # With no commit to key it by, a cached answer could go stale.
     else:
-        key = [installed("transformers"), asdict(request), content, files]
+        key = [_FACTS_REVISION, installed("transformers"), asdict(request), content, files]
         facts = remembered_facts(name, key, lambda: fresh or _examine(request))
 
     if facts["live"]:

@@ -81,6 +81,7 @@ def examine(request: Request) -> Facts:
     auto = open_auto(request)
     vocabulary = auto.get_vocab()
     roles = {role: getattr(auto, f"{role}_token") for role in ROLES if role != "eod"}
+    templates = auto.chat_template
     facts = describe(
         vocabulary,
         {**roles, "eod": roles["eos"]},
@@ -91,6 +92,8 @@ def examine(request: Request) -> Facts:
         special_strings=[token.content for token in auto.added_tokens_decoder.values() if token.special],
         specials_are_plain_text=bool(auto.split_special_tokens),
         notes=_notes(auto, request),
+        chat_template=templates.get("default") if isinstance(templates, dict) else templates,
+        named_tokens=auto.special_tokens_map,
     )
     if exact := _standalone(auto):
         return {**facts, **exact, "live": False}

@@ -59,6 +59,20 @@ class SerializedTokenizer(Described):
         super().__init__(name, facts, add_special_tokens=add_special_tokens)
         self._backend = Backend(facts["json"], add_special_tokens, facts["split_special_tokens"])
         self._restore_scores: bool = facts["restore_scores"]
+        self.chat_template: str | None = facts.get("chat_template")
+        self._named_tokens: dict[str, Any] | None = facts.get("named_tokens")
+
+    @property
+    def named_tokens(self) -> dict[str, Any]:
+        """The spellings that a chat template can refer to, such as `eos_token`."""
+        if self._named_tokens is not None:
+            return self._named_tokens
+        ids = {f"{role}_token": getattr(self, role) for role in ROLES if role != "eod"}
+        return {name: self._built.id_to_token(value) for name, value in ids.items() if value is not None}
+
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        """The characters that each of the text's own tokens covers."""
+        return self._built.encode(text, add_special_tokens=False).offsets
 
     @cached_property
     def _built(self) -> Any:

@@ -1,0 +1,129 @@
+"""The recipe for conversations: a dataset of ids, and beside it one of loss masks."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from indexed.errors import OptionError, TokenizerError
+from indexed.format.masks import MASK_OPTION, mask_prefix
+from indexed.pipeline.outputs import IndexedOutput, Output
+from indexed.pipeline.recipe import Encode, Piece, TextRecipe
+from indexed.storage.cache import content_key
+from indexed.text.chat.messages import conversation_of
+from indexed.text.engines.screen import StringFinder
+from indexed.text.inputs.records import Records
+from indexed.text.tokenizer import Encoded, Tokenizer, load_tokenizer
+from indexed.text.tokenizer.serialized import SerializedTokenizer
+
+if TYPE_CHECKING:
+    from indexed.text.chat.turns import TurnFinder
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatOptions:
+    chat_key: str | None = None
+    prompt_key: str | None = None
+    completion_key: str | None = None
+    chat_template: str | None = None  # Jinja, or the path of a file of it. Ignored for text, as in Megatron.
+
+    def keys(self) -> list[str]:
+        """The fields to read. None at all if the job is not about conversations."""
+        keys = [key for key in (self.chat_key, self.prompt_key, self.completion_key) if key is not None]
+        if keys and len(keys) != (1 if self.chat_key is not None else 2):
+            raise OptionError("give either --chat-key, or both --prompt-key and --completion-key")
+        return keys
+
+    def template_for(self, tokenizer: SerializedTokenizer) -> str:
+        given = self.chat_template
+        if given is None:
+            if tokenizer.chat_template is None:
+                raise TokenizerError(f"{tokenizer.name} has no chat template: give --chat-template")
+            return tokenizer.chat_template
+        if os.path.isfile(given):
+            try:
+                return Path(given).read_text("utf-8-sig")
+            except UnicodeDecodeError as error:
+                raise OptionError(f"--chat-template {given} is not UTF-8: {error}") from None
+        if "{" not in str(given):
+            raise OptionError(f"--chat-template {given} is neither a file nor a Jinja template")
+        return given
+
+
+def chat_tokenizer(tokenizer: Tokenizer) -> SerializedTokenizer:
+    """The tokenizer as `apply_chat_template` uses it: as AutoTokenizer gives it, and adding nothing."""
+    arguments = dict(tokenizer.identity().get("arguments", {}))
+    if arguments.get("add_bos") is not None:
+        raise OptionError("the chat template decides on the BOS: leave out --add-bos and --no-add-bos")
+    if arguments.get("type") == "HuggingFaceTokenizer":
+        arguments.update(legacy=True, add_special_tokens=False)
+        if isinstance(plain := load_tokenizer(**arguments), SerializedTokenizer):
+            return plain
+    raise TokenizerError(
+        f"a loss mask needs to know where each token lies in the text, which {tokenizer.name} cannot tell: "
+        "give --tokenizer a Hugging Face model with a tokenizer.json"
+    )
+
+
+class MaskedOutput(IndexedOutput):
+    @classmethod
+    def at(cls, prefix: str) -> "MaskedOutput":
+        return cls([prefix, mask_prefix(prefix)])
+
+    def with_suffix(self, suffix: str) -> Output:
+        return self.at(self.prefixes[0] + suffix)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatRecipe(TextRecipe):
+    tokenizer: SerializedTokenizer
+    template: str
+    today: date = field(
+        default_factory=date.today
+    )  # Fixed, so that a job that passes midnight stays one job.
+
+    def __post_init__(self) -> None:
+        self._turn_finder()  # A template that can never work is refused before any worker starts.
+
+    def dtypes(self, keys: Sequence[str]) -> list[np.dtype]:
+        return [self.dtype, np.dtype(np.uint8)]
+
+    def options(self) -> dict[str, Any]:
+        template = content_key([self.template, self.tokenizer.named_tokens])
+        day = self.today.isoformat() if "strftime_now" in self.template else None
+        return {**super().options(), MASK_OPTION: True, "chat_template": template, "chat_date": day}
+
+    def start(self) -> Encode:
+        from indexed.text.chat.masks import MaskMaker
+
+        find_turns, encoder = self._turn_finder(), self.engine.start()
+        make_mask = MaskMaker(self.tokenizer, byte_level=self.engine.library == "gigatoken")
+        specials = StringFinder(self.tokenizer.special_strings)
+
+        def render(values: Sequence[Any]) -> list[Any]:
+            conversation = conversation_of(values)
+            said = "\n".join(str(message.get("content")) for message in conversation.messages)
+            return [(find_turns(conversation), said)] * len(values)
+
+        def encode(given: Records) -> tuple[Records, list[Piece]]:
+            records = given.refined(render)
+            rendered = [each for each, _ in records.columns[0]]
+            piece = self._piece(encoder, [each.text for each in rendered], records.lines)
+            mask = make_mask(rendered, Encoded(piece.ids, piece.lengths), extra=int(self.append_eod))
+            inside = len(specials.find([said for _, said in records.columns[0]]))
+            masks = piece._replace(ids=mask, texts_with_special_tokens=0)
+            return records, [piece._replace(texts_with_special_tokens=inside), masks]
+
+        return encode
+
+    def _turn_finder(self) -> "TurnFinder":
+        from indexed.text.chat.template import Template
+        from indexed.text.chat.turns import TurnFinder
+
+        return TurnFinder(
+            Template(self.template, self.tokenizer.named_tokens, self.today), self.tokenizer.special_strings
+        )

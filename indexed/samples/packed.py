@@ -1,0 +1,125 @@
+"""Samples of whole documents, for fine-tuning."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from indexed.errors import FormatError, OptionError
+from indexed.format.masks import find_masks
+from indexed.order.packing import PackingCounts, pack, window_order
+from indexed.samples.base import Item, SampleDataset, whole_number
+from indexed.samples.data import Data, DataLike, array_digest, cached_indices, open_data, shards_of
+from indexed.samples.sentences import Documents, checked_documents
+from indexed.storage.array_cache import Arrays
+from indexed.storage.atomic import StrPath
+
+
+def _build(data: Data, documents: Documents, options: dict[str, Any]) -> Arrays:
+    numbers = (
+        np.arange(documents.start, documents.stop, documents.step)
+        if isinstance(documents, range)
+        else documents
+    )
+    sequence_ends = np.concatenate([[0], np.cumsum(data.sequence_lengths, dtype=np.int64)])
+    lengths = np.diff(sequence_ends[data.document_indices])[numbers]
+    size, rng = options["seq_length"], np.random.RandomState(options["seed"])
+    packing = pack(lengths, size, options["long_documents"], rng)
+    if not packing.counts.windows:
+        raise OptionError(
+            f"no chosen document of {data.path_prefix} has from 1 to {size} tokens: "
+            "raise seq_length, or pass long_documents='split'"
+        )
+    sizes = np.minimum(lengths[packing.documents] - packing.offsets, size)
+    return {
+        "pieces": np.stack([numbers[packing.documents], packing.offsets, sizes], axis=1, dtype=np.int64),
+        "starts": packing.starts,
+        "order": window_order(packing.counts.windows, options["num_samples"], rng),
+        "counts": np.array(packing.counts),
+    }
+
+
+def _open_mask(data: Data) -> Data | None:
+    masks = find_masks([shard.index for shard in shards_of(data)])
+    if not masks:
+        return None
+    mask = open_data([f"{each.prefix}.idx" for each in masks], mmap=data.mmap)
+    if not np.array_equal(mask.sequence_lengths, data.sequence_lengths):
+        raise FormatError(f"{mask.path_prefix} has other lengths than its tokens: make both again")
+    return mask
+
+
+class PackedDataset(SampleDataset):
+    """Whole documents packed into windows by best-fit-decreasing, with `GPTDataset`'s keys and `cu_seqlens`.
+
+    A document over `seq_length` is handled as `long_documents` says: "split", "truncate" or "drop".
+    A loss mask beside the data is used unless `use_loss_mask` is False. `counts` describes one epoch.
+    """
+
+    def __init__(
+        self,
+        data: DataLike,
+        *,
+        seq_length: int,
+        num_samples: int | None = None,
+        seed: int = 1234,
+        cache_dir: StrPath | None = None,
+        documents: Documents | None = None,
+        long_documents: str = "split",
+        use_loss_mask: bool = True,
+    ) -> None:
+        self.seq_length = whole_number("seq_length", seq_length, at_least=1, below=2**27)
+        options = {
+            "seq_length": self.seq_length,
+            "num_samples": num_samples and whole_number("num_samples", num_samples, at_least=0),
+            "seed": whole_number("seed", seed, at_least=0, below=2**32),
+            "long_documents": long_documents,
+        }
+        self.data = open_data(data)
+        self.mask = _open_mask(self.data) if use_loss_mask else None
+        self.documents = chosen = checked_documents(documents, self.data)
+        which = repr(chosen) if isinstance(chosen, range) else array_digest(chosen)
+        build = partial(_build, self.data, chosen, options)
+        self._indices = cached_indices("packed", self.data, [which, options], build, cache_dir)
+        self.fingerprint = self._indices.key
+        self.counts = PackingCounts(*self._indices["counts"].tolist())
+
+    def __len__(self) -> int:
+        return len(self._indices["order"])
+
+    def pieces(self, index: int) -> np.ndarray:
+        """Where a sample's tokens come from: rows of (document, offset, length)."""
+        window = self._indices["order"][self._position(index)]
+        first, stop = self._indices["starts"][window : window + 2]
+        return self._indices["pieces"][first:stop]
+
+    def all_pieces(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One epoch's pieces, where each window starts among them, and each sample's window."""
+        return self._indices["pieces"], self._indices["starts"], self._indices["order"]
+
+    def __getitem__(self, index: int) -> Item:
+        size = self.seq_length
+        tokens, labels, positions = np.zeros(size, np.int64), np.zeros(size, np.int64), np.arange(size)
+        loss_mask, edges = np.zeros(size, np.float32), [0]
+        for document, offset, length in self.pieces(index).tolist():
+            start = edges[-1]
+            # One token more: a cut document's piece has a label for its last token.
+            ids = self.data.document(document)[offset : offset + length + 1]
+            labelled = slice(start, start + len(ids) - 1)
+            tokens[start : start + length], labels[labelled] = ids[:length], ids[1:]
+            loss_mask[labelled] = (
+                1 if self.mask is None else self.mask.document(document)[offset + 1 : offset + len(ids)]
+            )
+            positions[start : start + length] -= start
+            edges.append(start + length)
+        positions[edges[-1] :] -= edges[-1]
+        cu_seqlens = np.full(size + 1, size, np.int32)  # Padding is thus a segment of its own.
+        cu_seqlens[: len(edges)] = edges
+        return {
+            "tokens": tokens,
+            "labels": labels,
+            "loss_mask": loss_mask,
+            "position_ids": positions,
+            "cu_seqlens": cu_seqlens,
+            "max_seqlen": np.diff(cu_seqlens[: len(edges) + 1]).max(),
+        }

@@ -1,0 +1,202 @@
+import json
+import random
+from itertools import groupby
+
+import pytest
+from transformers import AutoTokenizer
+
+import indexed
+from indexed.errors import InputError, MissingFileError, OptionError, TokenizerError
+from indexed.format.manifest import read_manifest
+from tests import models
+from tests.commands import pair_bytes, write_jsonl
+
+WORDS = [
+    "Hello",
+    " world",
+    "naïve",
+    " 日本語",
+    "🫨",
+    "e\u0301",
+    "\n",
+    "  ",
+    "42",
+    ".",
+    "<|im_end|>",
+    "assistant",
+]
+HEAD, BODY = "{% for m in messages %}<|im_start|>{{ m.role }}\n", "{{ m.content }}<|im_end|>"
+PROMPT = "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+MARKED = (
+    HEAD + "{% if m.role == 'assistant' %}{% generation %}" + BODY + "{% endgeneration %}"
+    "{% else %}" + BODY + "{% endif %}{{ '\\n' }}" + PROMPT
+)
+CHAT = [
+    ("system", "Be brief."),
+    ("user", "Hi"),
+    ("assistant", " Hello. "),
+    ("user", "Bye"),
+    ("assistant", "So long"),
+]
+CHAT = [{"role": role, "content": content} for role, content in CHAT]
+
+
+@pytest.fixture(scope="module")
+def auto():
+    return AutoTokenizer.from_pretrained(models.folder(models.SMOL))
+
+
+def conversations(count):
+    rng = random.Random(0)
+    for _ in range(count):
+        roles = ["system"] * rng.randrange(2) + ["user", "assistant"] * rng.randint(1, 3)
+        yield [
+            {"role": role, "content": "a" + "".join(rng.choices(WORDS, k=rng.randrange(9)))} for role in roles
+        ]
+
+
+def build(tmp_path, records, prefix="o", **options):
+    source = tmp_path / "a.jsonl"
+    content = "".join(json.dumps(each if isinstance(each, dict) else {"m": each}) + "\n" for each in records)
+    if not source.exists() or source.read_text() != content:
+        source.write_text(content)
+    keys = {} if "prompt_key" in options else {"chat_key": "m"}
+    options = {"tokenizer": models.folder(models.SMOL), "workers": 1, **keys, **options}
+    summary = indexed.preprocess(source, tmp_path / prefix, **options)
+    return [indexed.MMapIndexedDataset(each.prefix) for each in summary.datasets]
+
+
+def trained(auto, tokens, mask):
+    runs = groupby(zip(tokens.tolist(), mask.tolist(), strict=True), lambda pair: pair[1])
+    return [auto.decode([token for token, _ in run]) for is_trained, run in runs if is_trained]
+
+
+@pytest.mark.parametrize(("engine", "template"), [("auto", None), ("reference", None), ("auto", MARKED)])
+def test_ids_and_masks_are_those_of_transformers(tmp_path, auto, small_units, engine, template):
+    chats = list(conversations(80))
+    tokens, mask = build(tmp_path, chats, engine=engine, chat_template=template)
+
+    assert mask.dtype == "uint8"
+    for number, chat in enumerate(chats):
+        assert tokens[number].tolist() == auto.apply_chat_template(
+            chat, chat_template=template, return_dict=False
+        )
+        # SmolLM2's template has no markers. The marked one writes the same text after the system turn.
+        marked = auto.apply_chat_template(chat, chat_template=MARKED, return_assistant_tokens_mask=True)
+        expected = marked["assistant_masks"]
+        assert mask[number].tolist() == [0] * (len(mask[number]) - len(expected)) + expected
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (HEAD + "{{ m.content | trim }}<|im_end|>\n" + PROMPT, ["Hello.<|im_end|>", "So long<|im_end|>"]),
+        (HEAD + BODY + "{% endfor %}<|endoftext|>", [" Hello. <|im_end|>", "So long<|im_end|>"]),
+        (HEAD + "{{ m.content | upper | trim }} END\n" + PROMPT, None),
+        (
+            HEAD + "{{ m.content | trim | tojson }}{{ eos_token }}" + PROMPT,
+            ['Hello."<|im_end|>', 'So long"<|im_end|>'],
+        ),
+        (
+            HEAD + "{{ m.content | trim if m.content != 'So long' else 'Bye' }}<|im_end|>" + PROMPT,
+            ["Hello.<|im_end|>", "Bye<|im_end|>"],
+        ),
+        (
+            MARKED.replace("<|im_end|>{% endgeneration %}", "{% endgeneration %}<|im_end|>"),
+            [" Hello. <|im_end|>", "So long<|im_end|>"],
+        ),
+    ],
+    ids=range(6),
+)
+def test_other_templates(tmp_path, auto, template, expected):
+    (tmp_path / "t.jinja").write_text("\ufeff" + template.replace("\n", "\r\n"), newline="")
+    if expected is None:
+        with pytest.raises(TokenizerError, match="does not write what the assistant says"):
+            build(tmp_path, [CHAT], chat_template=tmp_path / "t.jinja")
+        return
+    tokens, mask = build(tmp_path, [CHAT], chat_template=tmp_path / "t.jinja")
+    assert tokens[0].tolist() == auto.apply_chat_template(CHAT, chat_template=template, return_dict=False)
+    assert trained(auto, tokens[0], mask[0]) == expected
+
+
+def test_sharegpt_and_pairs(tmp_path, auto):
+    names = {"user": "human", "assistant": "gpt", "system": "system"}
+    shared = [{"from": names[m["role"]], "value": m["content"], "weight": None} for m in CHAT]
+    tokens, mask = build(tmp_path, [CHAT, shared], append_eod=True)
+    assert (tokens[0].tolist(), mask[0].tolist()) == (tokens[1].tolist(), mask[1].tolist())
+    assert (tokens[0][-1], mask[0][-1]) == (auto.eos_token_id, 0)
+
+    pairs = [{"p": "Hi", "c": " Hello. "}, {"p": CHAT[:4], "c": CHAT[4:]}]
+    tokens, mask = build(tmp_path, pairs, prompt_key="p", completion_key="c")
+    assert [row.tolist() for row in tokens[:]] == [
+        auto.apply_chat_template(c, return_dict=False) for c in (CHAT[1:3], CHAT)
+    ]
+    assert trained(auto, tokens[1], mask[1]) == ["So long<|im_end|>"]
+
+
+BAD = {
+    "unknown role 'robot'": [{"role": "robot", "content": "a"}],
+    "nothing to train on": [*CHAT[:2], {"role": "assistant", "content": " "}],
+    "is null, not text": [{"role": "assistant", "content": None}],
+    "not a list of messages": "plain text",
+}
+
+
+def test_bad_conversations_have_a_line_and_can_be_skipped(tmp_path):
+    for cause, record in BAD.items():
+        with pytest.raises(InputError, match=rf"a\.jsonl:2: .*{cause}"):
+            build(tmp_path, [CHAT, record])
+    assert [len(each) for each in build(tmp_path, [*BAD.values(), CHAT], on_error="skip")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "cause"),
+    [
+        ({"tokenizer": models.GPT2}, TokenizerError, "no chat template"),
+        ({"tokenizer": "bytes"}, TokenizerError, "tokenizer.json"),
+        ({"chat_template": HEAD + "{{ m.content }}\n" + PROMPT}, TokenizerError, "nothing that ends"),
+        ({"chat_template": "{% for"}, TokenizerError, "not valid Jinja"),
+        ({"chat_template": "missing.jinja"}, OptionError, "neither a file"),
+        (
+            {"chat_template": HEAD + "{% if loop.last %}" + BODY + "{% endif %}" + PROMPT},
+            InputError,
+            ":1: .*hides what",
+        ),
+        ({"prompt_key": "p"}, OptionError, "--completion-key"),
+        ({"split_sentences": True}, OptionError, "none of"),
+    ],
+    ids=range(8),
+)
+def test_what_cannot_work_says_why(tmp_path, options, error, cause):
+    with pytest.raises(error, match=cause):
+        build(tmp_path, [CHAT], **options)
+
+
+def test_resume_shards_and_merge_carry_the_mask(tmp_path, small_units):
+    chats = list(conversations(40))
+    expected = [pair_bytes(each.path_prefix) for each in build(tmp_path, chats)]
+
+    def stop(progress):
+        if progress.documents > 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        build(tmp_path, chats, "parts/o", shard="0/2", progress=stop)
+    for shard in ("0/2", "1/2"):
+        build(tmp_path, chats, "parts/o", shard=shard)
+    for _ in range(2):
+        merged = indexed.merge(tmp_path / "parts", tmp_path / "parts/all", force=True)
+        assert [pair_bytes(merged), pair_bytes(f"{merged}_loss_mask")] == expected
+
+    plain = write_jsonl(tmp_path / "b.jsonl", ["text"])
+    other = indexed.preprocess(plain, tmp_path / "b", tokenizer=models.folder(models.SMOL)).datasets[0].prefix
+    with pytest.raises(OptionError, match="has none to join"):
+        indexed.merge([merged, other], tmp_path / "mixed")
+    (tmp_path / "parts/all_loss_mask.idx").unlink()
+    with pytest.raises(MissingFileError, match="was made with a loss mask"):
+        indexed.PackedDataset(merged, seq_length=64)
+
+
+def test_a_template_that_writes_the_date_gets_the_one_in_the_manifest(tmp_path, auto):
+    tokens, _ = build(tmp_path, [CHAT], chat_template="{{ strftime_now('%Y-%m-%d') }}" + MARKED)
+    assert auto.decode(tokens[0]).startswith(read_manifest(tokens.path_prefix).options["chat_date"])
