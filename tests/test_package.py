@@ -16,6 +16,8 @@ HEAVY = {
 
 
 def test_importing_loads_nothing_heavy():
-    loaded = set(run(sys.executable, "-c", "import sys, indexed; print(*sys.modules)").stdout.split())
+    loaded = set(
+        run(sys.executable, "-c", "import sys; from indexed import *; print(*sys.modules)").stdout.split()
+    )
     assert "numpy" in loaded
     assert not loaded & HEAVY
