@@ -25,6 +25,9 @@ GROUPS = [
     "curriculum",
     "retro_db",
     "retro_index",
+    "info",
+    "verify",
+    "trace",
     "fine_tuning",
 ]
 

@@ -18,6 +18,12 @@ COMMANDS = {
     "preprocess": "turn text into .bin/.idx datasets",
     "merge": "join datasets into one",
     "convert": "rewrite tokens as an indexed dataset, a flat file or npy rows",
+    "info": "summarize datasets: sizes, lengths and how they were made",
+    "show": "print documents, decoded or as ids",
+    "verify": "check datasets for damage",
+    "repair": "write a mended copy of a damaged dataset",
+    "plan": "work out what a training run draws from each dataset",
+    "trace": "show the samples of a training step, or find the steps that train on a text",
     "analyze": "score every training sample, for curriculum learning",
     "retro": "build the chunk database, index and neighbours for Retro",
 }

@@ -1,0 +1,1 @@
+"""Looking inside datasets and training runs: what they hold, and whether they are sound."""
