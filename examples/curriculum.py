@@ -15,7 +15,7 @@ SEQ_LENGTH, STEPS = 64, 40
 
 def main(folder: Path) -> None:
     prefix = tiny.preprocessed(tiny.prose(), folder / "prose")
-    samples = TrainingSamples(prefix, seq_length=SEQ_LENGTH, split="1", core=True)
+    samples = TrainingSamples(prefix, seq_length=SEQ_LENGTH, split="1", generation="core")
     rarity = analyze(samples, folder, metrics=["vocab_rarity"], workers=1)["vocab_rarity"]
 
     # The same data, length and seed, so its samples are the ones that were scored.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from indexed.cli.common_flags import SWITCH, add_executor_flags, add_needless_flags
 from indexed.cli.data_flags import blend_from_words, tokenizer_for
 from indexed.cli.plots import new_figure, save_histograms
 from indexed.cli.progress import ProgressDisplay
@@ -36,7 +37,7 @@ def _add_data_flags(parser: argparse.ArgumentParser) -> None:
         metavar="WORD",
         help="a prefix, or weights and prefixes in turn",
     )
-    add("--seq-length", type=int, required=True, metavar="N")
+    add("--seq-length", type=int, required=True, metavar="N", help="the tokens in a sample")
     add("--split", default="969,30,1", help="default: %(default)s")
     add("--seed", type=int, default=1234, help="default: %(default)s")
     add(
@@ -45,9 +46,9 @@ def _add_data_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the run's length, which affects the order (default: one epoch)",
     )
-    add("--train-data-exact-num-epochs", type=int, metavar="N")
+    add("--train-data-exact-num-epochs", type=int, metavar="N", help="as in Megatron-DeepSpeed")
     add("--short-seq-prob", type=float, default=0.1, metavar="P", help="for BERT (default: %(default)s)")
-    add("--bert-no-binary-head", action="store_true")
+    add("--bert-no-binary-head", action="store_true", help="for BERT: no sentence pairs")
     add("--data-cache-path", metavar="FOLDER", help="where sample indices are kept")
     add(
         "--tensor-model-parallel-size",
@@ -65,7 +66,8 @@ def _add_data_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("analysis").add_argument
+    group = parser.add_argument_group("analysis")
+    add = group.add_argument
     add(
         "--analyzing-metric",
         nargs="+",
@@ -78,9 +80,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--save", required=True, metavar="FOLDER", help="gets a folder for each metric")
     add("--plot", metavar="FILE", help="save a picture of the distributions")
     add("--json", action="store_true", help="print the results as JSON")
-    add("--workers", type=int, metavar="N", help="worker processes (default: the usable CPUs)")
-    add("--executor", choices=["local", "ray"], default="local", help="where workers run (default: local)")
-    add("--ray-address", metavar="ADDRESS", help="a Ray cluster to use (default: start a local one)")
+    add_executor_flags(group)
     _add_data_flags(parser)
     add = parser.add_argument_group("in separate tasks").add_argument
     add("--analyzing-task", choices=["map", "reduce"], help="default: do everything")
@@ -89,10 +89,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--analyzing-num-threads", type=int, default=1, metavar="N", help="the parts of each map command")
     add("--analyzing-specific-threads", type=int, nargs="+", default=[], metavar="I", help="only these parts")
     add_tokenizer_flags(parser)
-    add = parser.add_argument_group("accepted for Megatron's sake").add_argument
-    add("--return-data-index", action="store_true", help="no effect")
-    for flag in _NEEDLESS:
-        add(f"--{flag}", metavar="X", help="no effect")
+    add_needless_flags(parser, {**{name: {} for name in _NEEDLESS}, "return-data-index": SWITCH})
 
 
 def _padded_vocabulary(args: argparse.Namespace, tokenizer: Tokenizer) -> int:
@@ -152,7 +149,7 @@ def run(args: argparse.Namespace) -> None:
         epochs=args.train_data_exact_num_epochs,
         seed=args.seed,
         cache_dir=args.data_cache_path,
-        core=args.generation == "core",
+        generation=args.generation,
         tokenizer=tokenizer,
         short_seq_probability=args.short_seq_prob,
         classification_head=not args.bert_no_binary_head,

@@ -10,7 +10,7 @@ from indexed.curriculum.files import metric_prefix, read_numbers, write_accumula
 from indexed.curriculum.measuring import Pass, Values, blanks
 from indexed.curriculum.metrics import FREQUENCIES, NEED_FREQUENCIES, Metric, built_in, check_fits
 from indexed.curriculum.parts import Part, all_parts, join_parts, write_part
-from indexed.curriculum.samples import read_batch
+from indexed.curriculum.samples import TrainingSamples, read_batch
 from indexed.errors import MissingFileError, OptionError
 from indexed.executors.base import Executor
 from indexed.executors.choice import choose_executor
@@ -153,9 +153,11 @@ def analyze(
     parts = all_parts(len(dataset), num_workers, num_threads)
     if task == "reduce":
         return analysis.reduce(parts)
-    with choose_executor(executor, workers=workers, ray_address=ray_address) as pool:
+    built_in_only = not any(isinstance(metric, Metric) for metric in asked)
+    threads = built_in_only and type(dataset) is TrainingSamples and dataset.reads_without_gil
+    with choose_executor(executor, workers=workers, ray_address=ray_address, threads=threads) as pool:
         if task is None:
             return analysis.everything(pool)
-        threads = specific_threads or range(num_threads)
-        analysis.map([part for part in parts if part.worker == worker_id and part.thread in threads], pool)
+        chosen = specific_threads or range(num_threads)
+        analysis.map([part for part in parts if part.worker == worker_id and part.thread in chosen], pool)
         return {}

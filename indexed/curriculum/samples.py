@@ -102,7 +102,7 @@ class _BERTTexts(_Batched):
 
 
 class TrainingSamples(_Batched):
-    """The train split as the older megatron/data orders it, or with `core` as megatron-core does.
+    """The train split as the older megatron/data orders it, or with `generation="core"` as megatron-core.
 
     An item has `text`: `seq_length` + 1 tokens for "GPT", or for "BERT" a padded pair with its
     `padding_mask`. `num_samples` is the training run's; `epochs` is its exact number of epochs.
@@ -120,19 +120,22 @@ class TrainingSamples(_Batched):
         epochs: int | None = None,
         seed: int = 1234,
         cache_dir: StrPath | None = None,
-        core: bool = False,
+        generation: str = "legacy",
         tokenizer: StrPath | Tokenizer | None = None,
         short_seq_probability: float = 0.1,
         classification_head: bool = True,
     ) -> None:
         if data_type not in ("GPT", "BERT"):
             raise OptionError(f"the data type must be GPT or BERT, not {data_type!r}")
+        if generation not in ("legacy", "core"):
+            raise OptionError(f"the generation must be legacy or core, not {generation!r}")
         if num_samples is not None:
             whole_number("num_samples", num_samples, at_least=1)
         if epochs is not None:
             whole_number("epochs", epochs, at_least=1)
         kind = _GPTTexts if data_type == "GPT" else _BERTTexts
-        planned = plan_splits(kind, data, split=split, num_samples=(num_samples, 0, 0), legacy=not core)[0]
+        legacy = generation == "legacy"
+        planned = plan_splits(kind, data, split=split, num_samples=(num_samples, 0, 0), legacy=legacy)[0]
         if planned is None:
             raise OptionError(f"split {split!r} leaves nothing for training")
         first = planned[1].data[0]
@@ -143,6 +146,9 @@ class TrainingSamples(_Batched):
             options["short_seq_probability"] = short_seq_probability
         self._samples: Any = build_split(kind, *planned, cache_dir, True, options)
         self.fingerprint = self._samples.fingerprint
+        self.reads_without_gil = data_type == "GPT" and all(
+            data.tokens is not None for data in planned[1].data
+        )
         self.vocab_size: int | None = (
             recorded_tokenizer(first).get("vocab_size")
             if tokenizer is None

@@ -103,7 +103,9 @@ def test_the_switch_gives_megatron_cores_samples(prefix):
     train = indexed.build_splits(
         indexed.GPTDataset, prefix, split="1,1,1", num_samples=(99, 0, 0), seq_length=48
     )[0]
-    core, older = (samples_of(prefix, split="1,1,1", num_samples=99, core=core) for core in (True, False))
+    core, older = (
+        samples_of(prefix, split="1,1,1", num_samples=99, generation=each) for each in ("core", "legacy")
+    )
     np.testing.assert_equal([item["text"][:-1] for item in core], [item["tokens"] for item in train])
     assert core.fingerprint != older.fingerprint
 
@@ -200,3 +202,14 @@ def test_the_command_takes_the_tokenizer_from_the_manifest(tmp_path, cli):
         json.loads(cli("analyze", *flags, "--json")[1])["metrics"]["vocab_rarity"]["easiest"]["text"]
         == "a" * 17
     )
+
+
+def test_threads_give_the_values_of_processes(tmp_path, prefix, monkeypatch):
+    monkeypatch.setattr("indexed.curriculum.measuring._UNIT_SAMPLES", 7)
+    blend = {prefix: 1.0, zipf_dataset(tmp_path / "other", 1): 2.0}
+    samples, options = samples_of(blend, num_samples=900), {"metrics": ALL[::2], "batch_size": 3}
+    with monkeypatch.context() as patch:
+        patch.delattr("indexed.executors.choice.LocalExecutor")
+        threaded = analyze(samples, tmp_path / "threads", **options)
+    samples.reads_without_gil = False
+    np.testing.assert_equal(threaded, analyze(samples, tmp_path / "processes", **options))
