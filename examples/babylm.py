@@ -28,7 +28,9 @@ def main(folder: Path) -> None:
     for file in sorted(tokens.rglob("*.bin")):
         print(f"{file.relative_to(tokens)}: {len(np.memmap(file, np.uint16, 'r'))} tokens")
 
-    windows = ConcatDataset(indexed.FlatDataset(file, 129) for file in sorted(tokens.glob("train_10M/*.bin")))
+    windows = ConcatDataset(
+        indexed.FlatDataset(file, seq_length=129) for file in sorted(tokens.glob("train_10M/*.bin"))
+    )
     batch = next(iter(DataLoader(windows, 8, shuffle=True, generator=torch.Generator().manual_seed(0))))
     print(f"inputs {list(batch[:, :-1].shape)}, labels {list(batch[:, 1:].shape)}, {batch.dtype}")
 

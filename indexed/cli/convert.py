@@ -13,7 +13,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--to", required=True, choices=FORMATS, help="the format to write")
     add(
         "--eod",
-        "--eod-id",
         type=int,
         metavar="ID",
         help="indexed: cut after this id (default: the manifest's)",

@@ -3,24 +3,9 @@
 import argparse
 from typing import Any
 
+from indexed.text.inputs.opening import READING_OPTIONS
 from indexed.text.inputs.options import MAX_RECORD_BYTES
 from indexed.text.inputs.sources import FORMAT_NAMES
-
-_READING = (
-    "json_keys",
-    "input_format",
-    "encoding",
-    "max_record_bytes",
-    "split",
-    "dataset_config",
-    "dataset_revision",
-    "document_separator",
-    "keep_line_ends",
-    "keep_blank_lines",
-    "csv_delimiter",
-    "csv_skip_rows",
-    "csv_quoting",
-)
 
 
 def add_input_flags(parser: argparse.ArgumentParser) -> None:
@@ -78,4 +63,4 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments of `open_inputs`."""
-    return {name: getattr(args, name) for name in _READING}
+    return {name: getattr(args, name) for name in READING_OPTIONS}

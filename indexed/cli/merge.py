@@ -2,6 +2,7 @@
 
 import argparse
 
+from indexed.cli.common_flags import SWITCH, add_needless_flags
 from indexed.cli.terminal import say
 from indexed.format.merge import merge
 from indexed.format.reader import MMapIndexedDataset
@@ -19,8 +20,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--output-prefix", required=True, metavar="PREFIX", help="writes PREFIX.bin and PREFIX.idx")
     add("--force", action="store_true", help="replace existing output")
-    add = parser.add_argument_group("accepted for Megatron's sake").add_argument
-    add("--multimodal", action="store_true", help="no effect: modes are kept if the inputs have them")
+    add_needless_flags(parser, {"multimodal": SWITCH})
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,7 +1,9 @@
 """The flags of `indexed preprocess`."""
 
 import argparse
+from typing import Any
 
+from indexed.cli.common_flags import SWITCH, add_executor_flags, add_needless_flags
 from indexed.cli.flat_flags import add_flat_flags
 from indexed.cli.input_flags import add_input_flags
 from indexed.cli.tokenizer_flags import add_tokenizer_flags
@@ -35,12 +37,11 @@ def _add_output_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_running_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("running").add_argument
+    group = parser.add_argument_group("running")
+    add = group.add_argument
     add("--config", metavar="FILE", help="a YAML file of these options; flags given beside it win")
     add("--shard", metavar="I/N", help="do part I, from 0, of N; `indexed merge` joins the parts")
-    add("--executor", choices=["local", "ray"], default="local", help="where workers run (default: local)")
-    add("--ray-address", metavar="ADDRESS", help="a Ray cluster to use (default: start a local one)")
-    add("--workers", type=int, metavar="N", help="worker processes (default and limit: the usable CPUs)")
+    add_executor_flags(group)
     add(
         "--engine",
         choices=["auto", "reference"],
@@ -54,6 +55,7 @@ def _add_chat_flags(parser: argparse.ArgumentParser) -> None:
     add("--chat-key", metavar="KEY", help="the field that holds a list of messages")
     add("--prompt-key", metavar="KEY", help="the field that holds the prompt of a pair")
     add("--completion-key", metavar="KEY", help="the field that holds its completion")
+    add("--chat-template", metavar="JINJA_OR_FILE", help="default: the tokenizer's")
 
 
 def _add_yuan_flags(parser: argparse.ArgumentParser) -> None:
@@ -64,8 +66,12 @@ def _add_yuan_flags(parser: argparse.ArgumentParser) -> None:
     add("--sentence-splitter", metavar="STRING", help="cut each document into sentences at this string")
 
 
-def _add_needless_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("accepted for Megatron's sake").add_argument
+def _add_compatibility_flags(parser: argparse.ArgumentParser) -> None:
+    numbers = ("partitions", "chunk-size", "log-interval", "num-docs", "mean-noise-span-length")
+    needless: dict[str, Any] = {name: {"type": int} for name in numbers}
+    needless["workers-to-check"] = {"type": int, "nargs": "+"}
+    needless |= {"find-optimal-num-workers": SWITCH, "keep-sequential-samples": SWITCH}
+    add = add_needless_flags(parser, needless).add_argument
     add(
         "--dataset-impl",
         choices=["mmap", "infer", "lazy", "cached"],
@@ -73,17 +79,6 @@ def _add_needless_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--jsonl-keys", nargs="+", metavar="KEY", help="GPT-NeoX's spelling of --json-keys")
     add("--ftfy", action="store_true", help="refused, since it would change the text")
-    for flag in (
-        "partitions",
-        "chunk-size",
-        "log-interval",
-        "num-docs",
-        "mean-noise-span-length",
-    ):
-        add(f"--{flag}", type=int, metavar="N", help="no effect")
-    add("--workers-to-check", type=int, nargs="+", metavar="N", help="no effect")
-    add("--find-optimal-num-workers", action="store_true", help="no effect")
-    add("--keep-sequential-samples", action="store_true", help="no effect: output is always in input order")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -92,6 +87,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_flat_flags(parser)
     _add_running_flags(parser)
     _add_chat_flags(parser)
-    add_tokenizer_flags(parser)
+    add_tokenizer_flags(parser, default="GPT-2")
     _add_yuan_flags(parser)
-    _add_needless_flags(parser)
+    _add_compatibility_flags(parser)

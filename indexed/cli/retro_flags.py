@@ -2,6 +2,7 @@
 
 import argparse
 
+from indexed.cli.common_flags import SWITCH, add_executor_flags, add_needless_flags
 from indexed.retro.embedder import DEFAULT_MODEL
 from indexed.retro.index_settings import INDEX_TYPES
 
@@ -31,7 +32,7 @@ _NEEDLESS_SWITCHES = (
 def _add_data_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the training run's data").add_argument
     add("--retro-gpt-data-path", nargs="+", metavar="WORD", help="a prefix, or weights and prefixes in turn")
-    add("--retro-gpt-seq-length", type=int, metavar="N")
+    add("--retro-gpt-seq-length", type=int, metavar="N", help="the tokens in a sample")
     add("--retro-gpt-chunk-length", type=int, metavar="N", help="default: 64")
     add("--retro-gpt-split", metavar="A,B,C", help="default: 969,30,1")
     add("--retro-gpt-seed", type=int, metavar="N", help="default: 1234")
@@ -68,8 +69,9 @@ def _add_index_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("tasks").add_argument
-    add("--retro-project-dir", required=True, metavar="FOLDER")
+    group = parser.add_argument_group("tasks")
+    add = group.add_argument
+    add("--retro-project-dir", required=True, metavar="FOLDER", help="holds all that the tasks make")
     add(
         "--retro-tasks",
         default="build",
@@ -81,9 +83,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--retro-block-size", type=int, metavar="N", help="chunks in a block (default: 100000)")
     add("--retro-doc-block-size", type=int, metavar="N", help="documents in a block (default: 100000)")
     add("--shard", metavar="I/N", help="make only this share of one task's blocks")
-    add("--workers", type=int, metavar="N", help="worker processes (default: the usable CPUs)")
-    add("--executor", choices=["local", "ray"], default="local", help="where workers run (default: local)")
-    add("--ray-address", metavar="ADDRESS", help="a Ray cluster to use (default: start a local one)")
+    add_executor_flags(group)
     add("--json", action="store_true", help="print the results as JSON")
     add = parser.add_argument_group("looking at a finished project").add_argument
     add("--show", type=int, metavar="SAMPLE", help="print a sample's chunks and their neighbours")
@@ -91,9 +91,5 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--retro-num-neighbors", type=int, default=2, metavar="N", help="neighbours to show (default: 2)")
     _add_data_flags(parser)
     _add_index_flags(parser)
-    add = parser.add_argument_group("accepted for Megatron's sake").add_argument
-    add("--data-path", nargs="*", metavar="X", help="no effect")
-    for flag in _NEEDLESS:
-        add(f"--{flag}", metavar="X", help="no effect")
-    for flag in _NEEDLESS_SWITCHES:
-        add(f"--{flag}", action="store_true", help="no effect")
+    needless = {name: SWITCH if name in _NEEDLESS_SWITCHES else {} for name in _NEEDLESS + _NEEDLESS_SWITCHES}
+    add_needless_flags(parser, {"data-path": {"nargs": "*"}, **needless})

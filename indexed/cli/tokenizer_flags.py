@@ -25,12 +25,12 @@ _NEEDLESS_SWITCHES += ["--no-pad-vocab-size", "--disable-pad-vocab-size"]
 _NEEDLESS_NUMBERS = ("--padded-vocab-size", "--vocab-extra-ids", "--make-vocab-size-divisible-by")
 
 
-def add_tokenizer_flags(parser: argparse.ArgumentParser) -> None:
+def add_tokenizer_flags(parser: argparse.ArgumentParser, *, default: str = "the manifest's") -> None:
     add = parser.add_argument_group("tokenizer").add_argument
     add(
         "--tokenizer",
         metavar="NAME_OR_PATH",
-        help="a hub name, a folder, a tokenizer.json, a SentencePiece .model, or 'bytes' (default: GPT-2)",
+        help=f"a hub name, folder, tokenizer.json, SentencePiece .model or 'bytes' (default: {default})",
     )
     add("--tokenizer-revision", metavar="REVISION", help="the hub model's branch, tag or commit")
     add(
@@ -66,7 +66,6 @@ def add_tokenizer_flags(parser: argparse.ArgumentParser) -> None:
     add("--null-tokenizer-pad-id", type=int, help=hidden)
     add("--tiktoken-special-tokens", nargs="+", help=hidden)
     add("--tokenizer-metadata", help=hidden)
-    add("--chat-template", metavar="JINJA_OR_FILE", help="for conversations (default: the tokenizer's)")
     add(
         "--no-tokenizer-sentencepiece-ignore-extra-whitespaces",
         "--disable-tokenizer-sentencepiece-ignore-extra-whitespaces",

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,7 @@ class Metric:
 
     name: str
     function: Callable[[Any], Any]
+    _: KW_ONLY
     accumulate: bool = False
     version: str = ""
 
@@ -107,7 +108,8 @@ def built_in(name: str, vocab_size: int | None, frequencies: np.ndarray | None) 
     if name == "seqlen":
         return Metric(name, _seqlen)
     if name == FREQUENCIES or frequencies is None:
-        return Metric(FREQUENCIES, partial(_frequencies, (vocab_size or 0) + 1), True, str(vocab_size))
+        count = partial(_frequencies, (vocab_size or 0) + 1)
+        return Metric(FREQUENCIES, count, accumulate=True, version=str(vocab_size))
     counts = np.maximum(frequencies.astype(np.int64), 1)
     function = _rarity if name == "vocab_rarity" else _seqlen_then_rarity
     return Metric(name, partial(function, -np.log(counts / counts.sum())), version=array_digest(counts))

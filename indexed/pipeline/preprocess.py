@@ -29,9 +29,11 @@ from indexed.pipeline.summary import Summary
 from indexed.storage.atomic import StrPath
 from indexed.text.engines import choose_engine
 from indexed.text.inputs.hub import is_dataset
-from indexed.text.inputs.opening import open_inputs
+from indexed.text.inputs.opening import READING_OPTIONS, open_inputs
 from indexed.text.sentences import load_splitter
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
+
+MORE_OPTIONS = (*READING_OPTIONS, *(each.name for group in (Shape, ChatOptions) for each in fields(group)))
 
 
 def _check_eod(tokenizer: Tokenizer) -> None:
@@ -120,6 +122,8 @@ def preprocess(
     and for conversations, such as `chat_key`.
     """
     started = time.perf_counter()
+    if unknown := next((name for name in options if name not in MORE_OPTIONS), None):
+        raise TypeError(f"preprocess() got an unexpected keyword argument {unknown!r}")
     shape, chat = Shape(**_taken(options, Shape)), ChatOptions(**_taken(options, ChatOptions))
     if keys := chat.keys():
         if (

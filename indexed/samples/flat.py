@@ -20,8 +20,8 @@ class FlatDataset:
     def __init__(
         self,
         path: StrPath,
-        seq_length: int | None = None,
         *,
+        seq_length: int | None = None,
         stride: int | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:

@@ -113,3 +113,14 @@ def test_the_merge_tool(corpus):
 def test_the_demo(tmp_path):
     result = run(sys.executable, ROOT / "examples/demo.py", tmp_path / "demo")
     assert 'The "assert" statement' in result.stdout, result.stderr
+
+
+def test_a_chat_template_does_not_touch_plain_text(corpus, cli):
+    assert cli("preprocess", "--input", corpus, "--tokenizer", "bytes", "--chat-template", "x")[0] == 0
+    assert stored_texts("corpus_text_document") == ["Hello world", "a<|endoftext|>"]
+
+
+@pytest.mark.parametrize("name", ["json_key", "raw_values", "keys"])
+def test_the_function_takes_only_options_that_are_flags(corpus, name):
+    with pytest.raises(TypeError, match=rf"preprocess\(\) got an unexpected keyword argument '{name}'"):
+        indexed.preprocess(corpus, **{name: "text"})

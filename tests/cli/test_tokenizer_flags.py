@@ -26,7 +26,7 @@ def pieces(tmp_path):
 def test_needless_flags_change_nothing():
     needless = (
         "--tokenizer-hf-use-fast --tokenizer-hf-no-use-fast --use-gigatoken --no-pad-vocab-size "
-        "--vocab-size 786 --padded-vocab-size 512 --vocab-extra-ids 100 --chat-template x --trust-remote-code"
+        "--vocab-size 786 --padded-vocab-size 512 --vocab-extra-ids 100 --trust-remote-code"
     )
     assert load("--tokenizer bytes", needless).identity() == load("--tokenizer bytes").identity()
 

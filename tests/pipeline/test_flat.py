@@ -168,7 +168,7 @@ def test_conversion_in_every_direction(monkeypatch):
         elif to == "flat":
             assert (
                 np.fromfile(name, np.uint16).tolist()
-                == indexed.FlatDataset(name, len(tokens))[0].tolist()
+                == indexed.FlatDataset(name, seq_length=len(tokens))[0].tolist()
                 == tokens
             )
         elif kind == "npy":
@@ -199,10 +199,15 @@ def test_conversion_never_guesses(options, message):
 def test_windows():
     np.arange(17, dtype=np.uint16).tofile("bare.bin")
     np.save("rows.npy", np.arange(16, dtype=np.int32).reshape(2, 8))
-    for data in (indexed.FlatDataset("bare.bin", 8, dtype="uint16"), indexed.FlatDataset("rows.npy")):
+    for data in (
+        indexed.FlatDataset("bare.bin", seq_length=8, dtype="uint16"),
+        indexed.FlatDataset("rows.npy"),
+    ):
         assert [window.tolist() for window in pickle.loads(pickle.dumps(data))] == rows(list(range(17)))
         assert data[-1].dtype == np.int64
-    assert indexed.FlatDataset("bare.bin", 9, stride=8, dtype="uint16")[1].tolist() == list(range(8, 17))
+    assert indexed.FlatDataset("bare.bin", seq_length=9, stride=8, dtype="uint16")[1].tolist() == list(
+        range(8, 17)
+    )
     os.truncate("rows.npy", 150)
     with pytest.raises(indexed.IndexedError, match="cut short"):
         indexed.FlatDataset("rows.npy")

@@ -15,6 +15,22 @@ from indexed.text.inputs.signatures import NOT_ONE_OBJECT_A_LINE
 from indexed.text.inputs.sources import Source, find_sources
 from indexed.text.inputs.streams import read_chunks
 
+# Those that users may give.
+READING_OPTIONS = (
+    "json_keys",
+    "input_format",
+    "encoding",
+    "max_record_bytes",
+    "split",
+    "dataset_config",
+    "dataset_revision",
+    "document_separator",
+    "keep_line_ends",
+    "keep_blank_lines",
+    "csv_delimiter",
+    "csv_skip_rows",
+    "csv_quoting",
+)
 _TEXT_OPTIONS = ("document_separator", "keep_line_ends", "keep_blank_lines")
 
 
