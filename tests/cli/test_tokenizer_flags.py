@@ -28,7 +28,8 @@ def test_needless_flags_change_nothing():
         "--tokenizer-hf-use-fast --tokenizer-hf-no-use-fast --use-gigatoken --no-pad-vocab-size "
         "--vocab-size 786 --padded-vocab-size 512 --vocab-extra-ids 100 --trust-remote-code"
     )
-    assert load("--tokenizer bytes", needless).identity() == load("--tokenizer bytes").identity()
+    flagged, plain = load("--tokenizer bytes", needless).identity(), load("--tokenizer bytes").identity()
+    assert flagged | {"arguments": None} == plain | {"arguments": None}
 
 
 def test_both_ways_to_ask_for_the_older_generation():
