@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby
-from os.path import commonprefix
 
 import numpy as np
 
@@ -33,4 +32,10 @@ def character_offsets(
     """
     text = visible_text(tokenizer, ids)
     heads = (visible_text(tokenizer, ids[:cut]) for cut in cuts)
-    return [len(head if text.startswith(head) else commonprefix([head, text])) for head in heads]
+    return [_shared_length(head, text) for head in heads]
+
+
+def _shared_length(head: str, text: str) -> int:
+    while not text.startswith(head):
+        head = head[:-1]
+    return len(head)

@@ -1,0 +1,101 @@
+"""The exact distribution of an index's lengths, in memory that does not grow with their number."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from indexed.format.index import Index
+from indexed.format.index_writer import BLOCK_ITEMS
+
+# Shorter lengths have a slot each. Longer ones are few, since each takes that many tokens.
+_SLOTS = 1 << 18
+_LINEAR_BINS = 12
+
+
+class Lengths(NamedTuple):
+    """Each length that occurs, in rising order, and how often."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, blocks: Iterable[np.ndarray]) -> "Lengths":
+        slots, long = np.zeros(_SLOTS, np.int64), Counter[int]()
+        for block in blocks:
+            if block.max(initial=0) >= _SLOTS:
+                long.update(block[block >= _SLOTS].tolist())
+                block = block[block < _SLOTS]
+            np.add.at(slots, block, 1)
+        short = np.flatnonzero(slots)
+        return cls(short, slots[short]).plus(cls(*np.array([list(long), list(long.values())], np.int64)))
+
+    def plus(self, other: "Lengths") -> "Lengths":
+        values, places = np.unique(np.concatenate([self.values, other.values]), return_inverse=True)
+        counts = np.zeros(len(values), np.int64)
+        np.add.at(counts, places, np.concatenate([self.counts, other.counts]))
+        return Lengths(values, counts)
+
+    @property
+    def number(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def tokens(self) -> int:
+        return int(self.values @ self.counts)
+
+    @property
+    def empty(self) -> int:
+        return int(self.counts[self.values == 0].sum())
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the lengths are better seen on a logarithmic scale."""
+        return bool(self.number and self.values[-1] > max(8 * self.values[0], 4 * _LINEAR_BINS))
+
+    def percentile(self, percent: int) -> int:
+        """The smallest length that at least this share of all do not exceed."""
+        rank = -(-percent * self.number // 100)
+        return int(self.values[np.searchsorted(np.cumsum(self.counts), rank)])
+
+    def binned(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The number of items, and their tokens, from each edge up to but without the next."""
+        places = np.searchsorted(self.values, edges)
+        items, tokens = (np.append(0, np.cumsum(each)) for each in (self.counts, self.counts * self.values))
+        return np.diff(items[places]), np.diff(tokens[places])
+
+    def edges(self, *, fineness: int = 1) -> np.ndarray:
+        """Whole-number bin edges that cover all lengths: powers of two if they are wide, else even steps."""
+        low, high = int(self.values[0]), int(self.values[-1])
+        if not self.is_wide:
+            step = (high - low) // (_LINEAR_BINS * fineness) + 1
+            return np.arange(low, high + step + 1, step)
+        first = int(self.values[self.values > 0][0]).bit_length() - 1
+        powers = np.arange(first * fineness, high.bit_length() * fineness + 1) / fineness
+        return np.unique([*([0, 1] if low == 0 else []), *np.ceil(2**powers).astype(np.int64)])
+
+
+def sequence_length_blocks(index: Index, start: int, stop: int) -> Iterator[np.ndarray]:
+    for first in range(start, stop, BLOCK_ITEMS):
+        span = first, min(first + BLOCK_ITEMS, stop)
+        lengths = index.extents(*span)[0] if index.header.is_tnt else index.block("lengths", *span)
+        if lengths.min() < 0:
+            raise index.damaged(f"sequence {first + lengths.argmin()} has a negative length")
+        yield lengths
+
+
+def document_blocks(index: Index) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each block of documents, the sequence before which each ends, and the tokens in each."""
+    done = 0
+    for ends in index.document_end_blocks():
+        if ends[-1] > len(index):
+            raise index.damaged(f"a document ends at sequence {ends[-1]}, of {len(index)}")
+        stops, tokens = np.zeros(len(ends), np.int64), 0
+        # One document may have more sequences than memory holds.
+        for lengths in sequence_length_blocks(index, done, int(ends[-1])):
+            sums = tokens + np.cumsum(lengths, dtype=np.int64)
+            inside = slice(*np.searchsorted(ends, [done, done + len(lengths)], side="right"))
+            stops[inside] = sums[ends[inside] - (done + 1)]
+            done, tokens = done + len(lengths), int(sums[-1])
+        yield ends, np.diff(stops, prepend=0)
