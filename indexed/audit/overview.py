@@ -102,7 +102,7 @@ def _endings(index: Index, ends: list[int], eod: int | None) -> Facts:
         lengths, pointers = index.extents(end - 1, end)
         stop = pointers.item() // index.token_type.itemsize + lengths.item()
         if not 0 < stop <= index.token_count:
-            raise index.damaged(f"sequence {end - 1} lies outside the tokens. Run `indexed verify`")
+            raise index.damaged(f"sequence {end - 1} lies outside the tokens")
         return index.read_tokens(stop - 1, 1).item()
 
     counts = Counter(map(last_token, ends))

@@ -71,8 +71,8 @@ def _plot(figure: Any, path: str, panels: dict[str, Lengths], total: Lengths) ->
     for name, lengths in panels.items():
         title = ascii(name)[1:-1]  # The font may lack the rest.
         title = title if len(title) <= _TITLE_CHARACTERS else f"...{title[-_TITLE_CHARACTERS:]}"
-        title += f"\n{lengths.number:,} documents, {lengths.tokens:,} tokens"
-        title += f", {lengths.empty:,} empty" if lengths.empty else ""
+        title += f"\ntokens: {lengths.tokens:,}   documents: {lengths.number:,}"
+        title += f"   empty: {lengths.empty:,}" if lengths.empty else ""
         histograms[title] = lengths.binned(edges)[0], edges
     save_histograms(figure, path, histograms, x="tokens in a document", y="documents", log=total.is_wide)
 

@@ -72,7 +72,7 @@ def _lengths(facts: Facts) -> Iterator[str]:
 
 def _endings(endings: Facts) -> str:
     read = f"{endings['documents_read']:,}"
-    among = f"a sample of {read} documents" if endings["sampled"] else f"the {read} documents with tokens"
+    among = f"a sample of {read} documents" if endings["sampled"] else "all documents with tokens"
     commonest = (
         f"the commonest last token, {endings['commonest']}, ends {_percent(endings['commonest_share'])}"
     )

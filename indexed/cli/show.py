@@ -12,7 +12,7 @@ import numpy as np
 from indexed.audit.decoding import character_offsets, visible_text
 from indexed.audit.documents import Documents, StoredSequence, chosen_documents
 from indexed.audit.export import IdExport, TextExport, spelled_ids
-from indexed.cli.data_flags import tokenizer_for
+from indexed.cli.data_flags import names_a_tokenizer, tokenizer_for
 from indexed.cli.terminal import say, say_json, tell
 from indexed.cli.tokenizer_flags import add_tokenizer_flags
 from indexed.errors import OptionError, TokenizerError
@@ -46,7 +46,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def _tokenizer(args: argparse.Namespace, documents: Documents) -> Tokenizer | None:
     if args.ids or not documents.holds_ids:
         return None
-    if args.tokenizer or args.tokenizer_type or args.tokenizer_model or args.vocab_file:
+    if names_a_tokenizer(args):
         return tokenizer_for(args, documents.data)
     try:
         return reload_tokenizer(documents.manifest.tokenizer if documents.manifest else {})

@@ -107,10 +107,10 @@ def test_modes_floats_and_nothing(tmp_path, cli, info):
 def test_the_manifest_gives_the_eod_and_the_options(built, cli):
     status, out, err = cli("info", built)
     assert (status, err) == (0, "")
-    for text in ("256 ends 100% of the 3 documents", "append_eod=true", "tokenizer  bytes", "a.jsonl"):
+    for text in ("256 ends 100% of all documents", "append_eod=true", "tokenizer  bytes", "a.jsonl"):
         assert text in out
     assert (
-        "7 ends 0% of the 3 documents with tokens; the commonest last token, 256"
+        "7 ends 0% of all documents with tokens; the commonest last token, 256"
         in cli("info", built, "--eod", 7)[1]
     )
 
@@ -168,12 +168,12 @@ def test_unreadable_datasets_do_not_hide_the_rest(tmp_path, cli):
     [
         (42, -1, 1, "sequence 2 has a negative length"),
         (42, 2, 0, "indexed verify"),
-        (70, 999, 1, "sequence 2 lies outside"),
+        (78, 998, 1, "sequence 3 lies outside"),
         (102, 9, 1, "backwards"),
     ],
 )
 def test_damage_inside_the_index_is_told(tmp_path, cli, offset, value, status, message):
-    files.patch_index(prefix := files.write_mmap(tmp_path / "a"), offset, value, "<i")
+    files.patch_index(prefix := files.write_mmap(tmp_path / "a", doc_idx=[0, 2, 4, 5]), offset, value, "<i")
     found, _, err = cli("info", prefix)
     assert found == status and message in err
 

@@ -144,7 +144,7 @@ def test_a_folder_is_numbered_as_if_merged(tmp_path, cli):
 def test_trained_spans_are_marked_and_cannot_be_forged(build, cli):
     turns = [("user", "Say ⟦this⟧"), ("assistant", "日本⟧語"), ("user", "More"), ("assistant", "No.")]
     chat = [{"role": role, "content": content} for role, content in turns]
-    template = "{% for m in messages %}<|im_start|>{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}"
+    template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
     flags = ["--tokenizer", models.folder(models.SMOL) / "tokenizer.json", "--chat-template", template]
     prefix = build([chat], *flags, "--chat-key", "m", key="m")
     assert re.findall("⟦(.*?)⟧", cli("show", prefix)[1]) == [
