@@ -2,7 +2,9 @@ import json
 import random
 from itertools import groupby
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 from transformers import AutoTokenizer
 
 import indexed
@@ -132,6 +134,29 @@ def test_sharegpt_and_pairs(tmp_path, auto):
         auto.apply_chat_template(c, return_dict=False) for c in (CHAT[1:3], CHAT)
     ]
     assert trained(auto, tokens[1], mask[1]) == ["So long<|im_end|>"]
+
+
+@pytest.mark.parametrize("template", [None, MARKED])
+def test_a_turn_of_weight_0_is_not_trained_on(tmp_path, auto, template):
+    tokens, mask = build(tmp_path, [[*CHAT[:4], CHAT[4] | {"weight": 0}]], chat_template=template)
+    assert tokens[0].tolist() == auto.apply_chat_template(CHAT, chat_template=template, return_dict=False)
+    assert trained(auto, tokens[0], mask[0]) == [" Hello. <|im_end|>"]
+
+
+def test_tool_calls_from_jsonl_and_parquet(tmp_path, auto):
+    turn = "{{ m.tool_calls | tojson if m.content is undefined else m.content }}<|im_end|>\n"
+    template = HEAD + turn + PROMPT
+    call = {"role": "assistant", "content": None, "tool_calls": [{"name": "é", "arguments": {"n": 1}}]}
+    chat = [CHAT[1], call, {"role": "tool", "content": "2"}, CHAT[4]]
+    tokens, mask = build(tmp_path, [chat], chat_template=template)
+    assert tokens[0].tolist() == auto.apply_chat_template(chat, chat_template=template, return_dict=False)
+    said = ['[{"name": "é", "arguments": {"n": 1}}]<|im_end|>', "So long<|im_end|>"]
+    assert trained(auto, tokens[0], mask[0]) == said
+
+    parquet.write_table(pyarrow.table({"m": [chat]}), tmp_path / "a.parquet")
+    options = {"tokenizer": models.folder(models.SMOL), "chat_key": "m", "chat_template": template}
+    made = indexed.preprocess(tmp_path / "a.parquet", tmp_path / "p", **options).datasets
+    assert [pair_bytes(each.prefix) for each in made] == [pair_bytes(e.path_prefix) for e in (tokens, mask)]
 
 
 BAD = {

@@ -22,7 +22,7 @@ class Conversation(NamedTuple):
 def _message(given: Any, number: int) -> Message:
     if not isinstance(given, dict):
         raise BadRecord(f"message {number} is {kind_of(given)}, not an object with a role and content")
-    # Parquet gives every message every field, with nulls.
+    # Parquet gives every message every field, with nulls. `apply_chat_template` leaves those out too.
     message = {key: value for key, value in given.items() if value is not None}
     if "role" not in message and "from" in message:
         message["role"] = message.pop("from")
@@ -55,7 +55,9 @@ def conversation_of(values: Sequence[Any]) -> Conversation:
     prompt = _messages(values[0], "user") if len(values) == 2 else []
     messages = prompt + _messages(values[-1], "assistant" if len(values) == 2 else None)
     trained = [
-        number for number in range(len(prompt), len(messages)) if messages[number]["role"] == "assistant"
+        number
+        for number, message in enumerate(messages)
+        if number >= len(prompt) and message["role"] == "assistant" and message.get("weight") != 0
     ]
     if not any(
         messages[number].get("tool_calls") or messages[number]["content"].strip() for number in trained

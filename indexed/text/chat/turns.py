@@ -61,10 +61,11 @@ class TurnFinder:
             return Rendered(
                 text, spans or [self._by_prompt(conversation, text, number) for number in trained]
             )
-        turns = sum(message["role"] == "assistant" for message in messages)
-        if not marked or (len(trained) < turns != len(marked)):
+        turns = [number for number, message in enumerate(messages) if message["role"] == "assistant"]
+        if not marked or (len(trained) < len(turns) != len(marked)):
             raise BadRecord("the template's generation markers do not tell which text to train on")
-        marked = marked[len(marked) - len(trained) :] if len(trained) < turns else marked
+        if len(trained) < len(turns):
+            marked = [marked[turns.index(number)] for number in trained]
         return Rendered(text, [(start, self._with_ending(text, start, end)) for start, end in marked])
 
     def _with_ending(self, text: str, start: int, end: int) -> int:
@@ -78,7 +79,7 @@ class TurnFinder:
         """Render again with marks in the messages. That settles it if the marks change nothing else."""
         messages, leads = list(conversation.messages), []
         for number in conversation.trained:
-            if len(message := messages[number]) > 2 and (message.get("tool_calls") or "thinking" in message):
+            if (message := messages[number]).get("tool_calls") or "thinking" in message:
                 return None
             # Inside the white space, which a template may trim.
             content, core = message["content"], message["content"].strip()
