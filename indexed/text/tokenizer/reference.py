@@ -46,10 +46,12 @@ class Reference(Tokenizer):
             ) from error
 
     def decode(self, ids: Iterable[int]) -> str:
-        spellings = self._spellings()
+        values, spellings = self._checked(ids), self._spellings()
+        if spellings.keys().isdisjoint(values):
+            return self._decode(values) if values else ""
         return "".join(
             "".join(map(spellings.__getitem__, run)) if spelled else self._decode(list(run))
-            for spelled, run in groupby(map(self._checked, ids), spellings.__contains__)
+            for spelled, run in groupby(values, spellings.__contains__)
         )
 
     def vocabulary(self) -> dict[str, int]:
@@ -78,12 +80,14 @@ class Reference(Tokenizer):
     def _id_limit(self) -> int:
         return self.vocab_size
 
-    def _checked(self, value: int) -> int:
-        if not 0 <= value < self._id_limit():
-            raise TokenizerError(
-                f"id {value} is not in {self.name}: was the data made with another tokenizer?"
-            )
-        return int(value)
+    def _checked(self, ids: Iterable[int]) -> list[int]:
+        values = list(map(int, ids))
+        for value in (min(values), max(values)) if values else ():
+            if not 0 <= value < self._id_limit():
+                raise TokenizerError(
+                    f"id {value} is not in {self.name}: was the data made with another tokenizer?"
+                )
+        return values
 
     def __getstate__(self) -> dict[str, Any]:
         return {
