@@ -16,12 +16,15 @@ from indexed.format.index import Index
 from indexed.format.index_writer import checked_counts
 from indexed.format.paths import dataset_prefix, manifest_path
 from indexed.storage.atomic import StrPath, publish_together, staging_folder, sync
+from indexed.storage.s3 import is_url
 
 
 class TNTBuilder:
     """Nothing appears under the final names until `finalize`. The index is kept in memory until then."""
 
     def __init__(self, out_file: StrPath, dtype: DTypeLike = np.int32) -> None:
+        if is_url(out_file):
+            raise OptionError(f"the lazy and cached formats are written to local paths, not to {out_file}")
         self._dtype = writable_dtype(dtype)
         self.dtype, self.element_size = self._dtype.type, self._dtype.itemsize
         self._path = Path(out_file).absolute()

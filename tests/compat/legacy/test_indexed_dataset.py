@@ -102,3 +102,10 @@ def test_missing_or_unknown_gives_none(prefixes):
         assert legacy.make_dataset(prefixes[0] + "x", "mmap") is None
     with pytest.warns(IndexedWarning, match="'other'"):
         assert legacy.make_dataset(prefixes[0], "other") is None
+
+
+def test_the_lazy_builder_takes_no_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(OptionError, match="local paths"):
+        legacy.make_builder("s3://bucket/a.bin", "lazy")
+    assert not list(tmp_path.iterdir())
