@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, each of which would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
@@ -25,10 +27,10 @@ bench: .venv/.tests .venv/.retro-oracle
 
 # One command, so that the pinned torch is the one that the other packages get.
 .venv/.tests: .venv/.package requirements-test.txt
-	$(BIN)/python -m pip install --quiet --requirement requirements-test.txt --editable ".[all]"
+	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements-test.txt --editable ".[all]"
 	touch $@
 
 # The last megatron-core with Retro. It lies apart, so that only Retro's tests see it.
 .venv/.retro-oracle: | .venv/.package
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/retro-oracle megatron-core==0.15.3
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --upgrade --target .venv/retro-oracle megatron-core==0.15.3
 	touch $@
