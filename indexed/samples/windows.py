@@ -32,6 +32,12 @@ def _chosen_sequences(data: Data, documents: Any) -> Documents:
     return chosen
 
 
+def _describe(documents: Documents) -> Any:
+    if not isinstance(documents, range):
+        return array_digest(documents)
+    return [documents.start, documents.stop] + [documents.step] * (documents.step != 1)
+
+
 def _plan(data: Data, documents: Documents, options: dict[str, Any]) -> Epochs:
     epochs = plan_epochs(count_tokens(data.sequence_lengths, documents), **options)
     if not epochs.samples and options["num_samples"] is None:
@@ -83,16 +89,17 @@ class Windows:
             "num_samples": num_samples,
             "extra_token": self.extra_token,
             "drop_last": bool(drop_last),
-            "shuffle_each_epoch": bool(shuffle_each_epoch),
-            "exact_epochs": exact_epochs,
         }
-        which = (
-            [chosen.start, chosen.stop, chosen.step] if isinstance(chosen, range) else array_digest(chosen)
-        )
+        # Named as the megatron-core drop-in names the same order, so that one entry serves both.
+        unusual = {"shuffle_each_epoch": bool(shuffle_each_epoch), "exact_epochs": exact_epochs}
+        self._options |= {name: value for name, value in unusual.items() if value}
+        description = [_describe(chosen), self.seed, self._options]
         build = partial(_build, self.data, chosen, self.seed, self._options)
-        self._indices = cached_indices("gpt", self.data, [which, self.seed, self._options], build, cache_dir)
+        self._indices = cached_indices("core-gpt", self.data, description, build, cache_dir)
         self.fingerprint = self._indices.key
         self._count = len(self.shuffle_index)
+        if not self._count:
+            _plan(self.data, chosen, self._options)  # The drop-in keeps empty orders, which this refuses.
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_reader"}
