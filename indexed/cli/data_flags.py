@@ -17,19 +17,29 @@ def _is_number(word: str) -> bool:
     return True
 
 
-def blend_from_words(words: Sequence[str]) -> list[Data] | dict[Data, float]:
+def names_and_weights(words: Sequence[str]) -> tuple[list[str], list[float] | None]:
     """`--data-path`: prefixes, or a weight before each prefix. Scripts often pass them as one string."""
     if len(words) == 1 and len(parts := words[0].split()) > 1 and _is_number(parts[0]):
         words = parts
-    if len(words) % 2 == 0 and all(map(_is_number, words[::2])):
-        return {
-            open_data(prefix): float(weight) for weight, prefix in zip(words[::2], words[1::2], strict=True)
-        }
-    return [open_data(prefix) for prefix in words]
+    names = [word.strip() for word in words]
+    if len(names) % 2 == 0 and all(map(_is_number, names[::2])):
+        return names[1::2], list(map(float, names[::2]))
+    return names, None
+
+
+def blend_from_words(words: Sequence[str]) -> list[Data] | dict[Data, float]:
+    """Each prefix is opened anew, so one that is listed twice stays two datasets, as in Megatron."""
+    names, weights = names_and_weights(words)
+    data = [open_data(name) for name in names]
+    return data if weights is None else dict(zip(data, weights, strict=True))
+
+
+def names_a_tokenizer(args: argparse.Namespace) -> bool:
+    return bool(args.tokenizer or args.tokenizer_type or args.tokenizer_model or args.vocab_file)
 
 
 def tokenizer_for(args: argparse.Namespace, data: Data, *, legacy: bool = False) -> Tokenizer:
     """The tokenizer that the flags name, else the one in the manifest."""
-    if args.tokenizer or args.tokenizer_type or args.tokenizer_model or args.vocab_file:
+    if names_a_tokenizer(args):
         return tokenizer_from_flags(args, legacy=legacy)
     return reload_tokenizer(recorded_tokenizer(data))

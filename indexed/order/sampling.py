@@ -33,6 +33,17 @@ class Batching:
         first = consumed + rank * self.micro_batch_size
         return range(first, min(first + self.micro_batch_size, self.length))
 
+    def cyclic_epoch(self, epoch: int, *, data_sharding: bool, seed: int = 0) -> np.ndarray:
+        """`cyclic_batches` of all ranks at once, from one shuffle: indexed by step, rank and slot."""
+        from indexed.rng.torch_permutation import randperm
+
+        size, ranks, epoch_seed = self.micro_batch_size, self.world_size, epoch + seed * _SEED_STRIDE
+        if data_sharding:
+            share = self.epoch_size // ranks
+            return randperm(share, epoch_seed).reshape(-1, 1, size) + np.arange(ranks)[:, None] * share
+        shuffled = randperm(self.length - self.length % size, epoch_seed)[: self.epoch_size]
+        return shuffled.reshape(-1, size, ranks).swapaxes(1, 2)
+
     def cyclic_batches(
         self, consumed: int, *, rank: int, data_sharding: bool, seed: int = 0, uneven: bool = False
     ) -> np.ndarray:

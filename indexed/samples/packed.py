@@ -15,7 +15,8 @@ from indexed.storage.array_cache import Arrays
 from indexed.storage.atomic import StrPath
 
 
-def _build(data: Data, documents: Documents, options: dict[str, Any]) -> Arrays:
+def pack_documents(data: Data, documents: Documents, options: dict[str, Any]) -> Arrays:
+    """The arrays behind a `PackedDataset` with these `options`, made afresh and not kept."""
     numbers = (
         np.arange(documents.start, documents.stop, documents.step)
         if isinstance(documents, range)
@@ -79,7 +80,7 @@ class PackedDataset(SampleDataset):
         self.mask = _open_mask(self.data) if use_loss_mask else None
         self.documents = chosen = checked_documents(documents, self.data)
         which = repr(chosen) if isinstance(chosen, range) else array_digest(chosen)
-        build = partial(_build, self.data, chosen, options)
+        build = partial(pack_documents, self.data, chosen, options)
         self._indices = cached_indices("packed", self.data, [which, options], build, cache_dir)
         self.fingerprint = self._indices.key
         self.counts = PackingCounts(*self._indices["counts"].tolist())

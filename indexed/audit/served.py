@@ -1,0 +1,80 @@
+"""A split's indices, opened from the very cache entries that training uses, or built into them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from indexed.audit.training_run import Split, TrainingRun
+from indexed.order.blend import normalized, weighted_indices
+from indexed.samples.blended import BlendedDataset, cached_blend
+from indexed.samples.data import array_digest
+from indexed.samples.packed import PackedDataset
+from indexed.samples.splits import build_split
+from indexed.samples.windows import Windows
+from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
+
+
+class Served(NamedTuple):
+    """`blend` is each item's dataset and its sample there. None where one dataset is the split itself."""
+
+    datasets: Sequence[Any]
+    blend: tuple[np.ndarray, np.ndarray] | None
+
+    @property
+    def length(self) -> int:
+        return len(self.datasets[0] if self.blend is None else self.blend[0])
+
+    def locate(self, index: int) -> tuple[int, int]:
+        return (0, index) if self.blend is None else (self.blend[0].item(index), self.blend[1].item(index))
+
+
+def _older_blend(shares: np.ndarray, size: int) -> Arrays:
+    blend = weighted_indices(shares, size)
+    narrow = np.uint8 if len(shares) <= 256 else blend.dataset_index.dtype
+    return {"ids": blend.dataset_index.astype(narrow), "samples": blend.dataset_sample_index}
+
+
+def _serve_older(run: TrainingRun, split: Split) -> Served:
+    """`build_split` would rebuild a dataset that falls short among the spare samples, in another order."""
+    plan, options = split.plan, run.order_options(split.plan.name)
+    datasets = [
+        Windows(
+            data, documents=part.documents, num_samples=part.num_samples, cache_dir=run.cache_dir, **options
+        )
+        for data, part in zip(split.sources.data, plan.parts, strict=True)
+    ]
+    if plan.weights is None or plan.size is None:
+        return Served(datasets, None)
+    shares = np.array(normalized(plan.weights))
+    folders = cache_folders(run.cache_dir, datasets[0].data.path_prefix)
+    build = partial(_older_blend, shares, plan.size)
+    blend = CachedArrays("blendable", [array_digest(shares), plan.size], build, folders)
+    return Served(datasets, (blend["ids"], blend["samples"]))
+
+
+def serve(run: TrainingRun, split: Split) -> Served:
+    if run.legacy:
+        return _serve_older(run, split)
+    kind, options = PackedDataset if run.packed else Windows, run.order_options(split.plan.name)
+    built = build_split(kind, split.plan, split.sources, run.cache_dir, True, options)
+    if isinstance(built, BlendedDataset):
+        return Served(built.datasets, (built.dataset_index, built.dataset_sample_index))
+    return Served([built], None)
+
+
+def build_cache(run: TrainingRun, split: Split) -> None:
+    """Every entry that `build_splits` or this generation's drop-in would otherwise build."""
+    plan, has_drop_in = split.plan, not (run.packed or run.shuffle_each_epoch)
+    # A split of 0 samples is built only by the drop-ins, and by the older one only if it is no blend.
+    if split.requested == 0 and not (
+        has_drop_in and all(part.documents for part in plan.parts) and not (run.legacy and plan.blended)
+    ):
+        return
+    served = serve(run, split)
+    if plan.blended and has_drop_in and not run.legacy:
+        # megatron-core's drop-in does not look beside the data, and cuts any blend short by weights.
+        lengths = [len(dataset) for dataset in served.datasets]
+        shares = lengths if plan.size is None else normalized(plan.weights or lengths)
+        cached_blend(None, np.array(shares), served.length, run.cache_dir, True)

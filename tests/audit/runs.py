@@ -1,0 +1,88 @@
+"""Small training runs: their flags, and the batches that megatron-core serves them."""
+
+import json
+from itertools import count
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from megatron.core import num_microbatches_calculator as calculators
+from megatron.core.datasets import blended_megatron_dataset_builder, gpt_dataset
+from megatron.core.datasets.utils import get_blend_from_list
+from torch.utils.data import DataLoader
+
+from indexed import PretrainingSampler
+from tests.datasets import write_dataset
+
+LENGTH = 8
+MEGATRON_CORE = gpt_dataset, blended_megatron_dataset_builder
+
+
+def write_sets(folder):
+    """An id tells its dataset, document and offset. The last set has documents of 0 to 3 sequences."""
+    rng, prefixes = np.random.default_rng(0), []
+    for number, documents in enumerate((40, 23, 31)):
+        stored = []
+        for document in range(documents):
+            ids = 10_000 * (number + 1) + 100 * document + np.arange(rng.integers(1, 30))
+            cuts = np.sort(rng.integers(0, len(ids), rng.integers(3) if number == 2 else 0))
+            stored.append([] if (number, document) == (2, 4) else np.split(ids, cuts))
+        prefixes.append(write_dataset(folder / f"set{number}", stored))
+    return prefixes
+
+
+def core_splits(words, split, sizes, *, modules=MEGATRON_CORE, cache=None, seed=1234, **options):
+    """`words` follow --data-path, or without `split` there are three lists of them."""
+    blends = [get_blend_from_list(each and list(map(str, each))) for each in ([words] if split else words)]
+    config = modules[0].GPTDatasetConfig(
+        random_seed=seed,
+        sequence_length=LENGTH,
+        split=split,
+        path_to_cache=cache and str(cache),
+        tokenizer=SimpleNamespace(vocab_size=50_000, eod=0, unique_identifiers={}),
+        **({"blend": blends[0]} if split else {"blend_per_split": blends}),
+        **dict.fromkeys(["reset_position_ids", "reset_attention_mask", "eod_mask_loss"], False),
+        **options,
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("torch.distributed.get_rank", lambda: 0)
+        builder = modules[1].BlendedMegatronDatasetBuilder
+        return builder(modules[0].GPTDataset, list(sizes), lambda: True, config).build()
+
+
+def batch_sizes(size, ramp=None, micro=1, world=1):
+    """Each step's global batch size, without end."""
+    calculator = calculators._build_num_microbatches_calculator(1, ramp, size, micro, world, False)
+    consumed = 0
+    while True:
+        calculator.update(consumed, True)
+        yield calculator.get_current_global_batch_size()
+        consumed += calculator.get_current_global_batch_size()
+
+
+def window(batch):
+    return np.hstack([batch["tokens"], batch["labels"][:, -1:]]).tolist()
+
+
+def served(dataset, sizes, micro, world, *, rows=window, **order):
+    """(step, rank, ids) for each sample, as a DataLoader on every rank gives them."""
+
+    def endless(rank):
+        sampler = PretrainingSampler(dataset, micro_batch_size=micro, rank=rank, world_size=world, **order)
+        for _ in count() if order.get("cyclic") else [0]:
+            yield from DataLoader(dataset, batch_sampler=sampler)
+
+    loaders = list(map(endless, range(world)))
+    return [
+        (step, rank, ids)
+        for step, size in enumerate(sizes, 1)
+        for _ in range(size // (micro * world))
+        for rank, loader in enumerate(loaders)
+        for ids in rows(next(loader))
+    ]
+
+
+def answer(cli, *words):
+    status, output, errors = cli(*words, "--json")
+    assert status == 0, errors
+    return json.loads(output)
