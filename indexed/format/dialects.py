@@ -4,9 +4,9 @@ from bisect import bisect_right
 
 import numpy as np
 
-from indexed.errors import FormatError, OptionError
+from indexed.errors import OptionError
 from indexed.format.dtypes import MEGATRON_DTYPES
-from indexed.format.header import Header
+from indexed.format.header import OVERFLOW, Header, damage_error
 from indexed.storage.source import ByteSource
 
 # Megatron's meaning comes first; the rest are NeoX's, fairseq's and DeepSpeed's.
@@ -16,19 +16,24 @@ _SMALLEST_LIKELY_FLOAT_BITS = 1 << 29
 _SAMPLE_WORDS = 1024
 
 
+def code_meanings(code: int) -> list[np.dtype]:
+    """Each type for which some writer uses this code, Megatron's first."""
+    megatrons = [MEGATRON_DTYPES[code]] if code in MEGATRON_DTYPES else []
+    return megatrons + [np.dtype(name) for name in _OTHER_MEANINGS.get(code, [])]
+
+
 def resolve_dtype(header: Header, idx: ByteSource, data: ByteSource, chosen: np.dtype | None) -> np.dtype:
     """The type of the tokens. `chosen` is the user's word on it, which the files must allow."""
     code = header.dtype_code
-    meanings = [MEGATRON_DTYPES[code]] if code in MEGATRON_DTYPES else []
-    meanings += [np.dtype(name) for name in _OTHER_MEANINGS.get(code, [])]
+    meanings = code_meanings(code)
     if not meanings:
-        raise FormatError(f"{idx.path} has the unknown dtype code {code}")
+        raise damage_error(idx, f"it has the unknown dtype code {code}")
 
     width = header.token_width if header.is_tnt else _pointer_step(header, idx)
     if width is not None:
         meanings = [dtype for dtype in meanings if dtype.itemsize == width]
         if not meanings:
-            raise FormatError(f"{idx.path} is damaged: dtype code {code} never has {width:g} bytes a token")
+            raise damage_error(idx, f"dtype code {code} never has {width:g} bytes a token")
     elif header.sequences and chosen is None:
         # Only the last sequence has tokens, so they are the whole .bin.
         tokens = header.columns["lengths"].item(idx, header.sequences - 1)
@@ -55,8 +60,10 @@ def _pointer_step(header: Header, idx: ByteSource) -> float | None:
         return None
     length = lengths.item(idx, successor - 1)
     if length <= 0:
-        raise FormatError(f"{idx.path} is damaged: its pointers do not follow from its lengths")
-    return pointers.item(idx, successor) / length
+        raise damage_error(idx, "its pointers do not follow from its lengths")
+    if (pointer := pointers.item(idx, successor)) < 0:
+        raise damage_error(idx, f"sequence {successor} starts at byte {pointer}. {OVERFLOW}")
+    return pointer / length
 
 
 def _looks_like_integers(data: ByteSource) -> bool:

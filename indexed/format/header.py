@@ -14,6 +14,8 @@ TNT_MAGIC = b"TNTIDX\0\0"
 MEGATRON_HEADER = struct.Struct("<9sQBQQ")
 # Magic, version, dtype code, bytes per element, sequences, dimensions, document entries.
 TNT_HEADER = struct.Struct("<8s6Q")
+OVERFLOW = "Some writers overflow 32 bits when they add up pointers"
+ADVICE = "`indexed verify` names the damage, and `indexed repair` mends what it can"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Column:
     def read(self, source: ByteSource, start: int, stop: int) -> np.ndarray:
         width = self.dtype.itemsize
         return source.read(self.offset + start * width, (stop - start) * width).view(self.dtype)
+
+    def stored(self, source: ByteSource) -> int:
+        """How many of the entries a file holds, which may be cut."""
+        return min(self.count, max(source.size - self.offset, 0) // self.dtype.itemsize)
 
     def item(self, source: ByteSource, position: int) -> int:
         return int(self.read(source, position, position + 1)[0])
@@ -59,19 +65,26 @@ class Header:
         return max(column.end for column in self.columns.values())
 
 
+def damage_error(source: ByteSource, cause: str, *, is_cut: bool = False) -> FormatError:
+    return FormatError(f"{source.path} is {'cut short' if is_cut else 'damaged'}: {cause}. {ADVICE}")
+
+
 def read_header(source: ByteSource) -> Header:
     """The layout that accounts for every byte of the file."""
     layouts = claimed_layouts(source)
     for header in layouts:
-        if header.file_size == source.size and _starts_at_zero(header, source):
+        if header.file_size == source.size and starts_at_zero(header, source):
             return header
     usual = layouts[0]
     if usual.file_size == source.size:
-        raise FormatError(f"{source.path} is damaged: its first sequence does not start at byte 0")
-    raise FormatError(
-        f"{source.path} is {'cut short' if source.size < usual.file_size else 'damaged'}: it has "
-        f"{source.size} bytes, but its {'TNTIDX' if usual.is_tnt else 'MMIDIDX'} header, with "
-        f"{usual.sequences} sequences, calls for {usual.file_size}. Copy or build the dataset again"
+        raise damage_error(source, "its first sequence does not start at byte 0")
+    raise damage_error(source, size_mismatch(usual, source), is_cut=source.size < usual.file_size)
+
+
+def size_mismatch(header: Header, source: ByteSource) -> str:
+    return (
+        f"it has {source.size:,} bytes, but its {'TNTIDX' if header.is_tnt else 'MMIDIDX'} header, with "
+        f"{header.sequences:,} sequences, calls for {header.file_size:,}"
     )
 
 
@@ -88,7 +101,7 @@ def claimed_layouts(source: ByteSource) -> list[Header]:
     else:
         raise FormatError(f"{source.path} is not a dataset index: {_describe(start)}")
     if source.size < shortest:
-        raise FormatError(f"{source.path} is cut short: it ends inside its header, at byte {source.size}")
+        raise damage_error(source, f"it ends inside its header, at byte {source.size}", is_cut=True)
     if version != 1:
         raise FormatError(f"{source.path} has format version {version}; only version 1 is known")
     return layouts
@@ -128,11 +141,11 @@ def _lay_out(offset: int, **counts_and_widths: tuple[int, int]) -> dict[str, Col
     return columns
 
 
-def _starts_at_zero(header: Header, source: ByteSource) -> bool:
+def starts_at_zero(header: Header, source: ByteSource) -> bool:
     """Tells fairseq's shorter layouts from a Megatron file that was cut to the same size."""
     names = ["shape_starts", "starts"] if header.is_tnt else ["pointers"]
     columns = [header.columns[name] for name in names]
-    return all(column.count == 0 or column.item(source, 0) == 0 for column in columns)
+    return all(column.item(source, 0) == 0 for column in columns if column.stored(source))
 
 
 def _describe(start: bytes) -> str:

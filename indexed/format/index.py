@@ -1,15 +1,17 @@
 """A checked pair of files, whose index looks the same in every dialect."""
 
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from indexed.errors import FormatError, IndexedWarning
 from indexed.format.dialects import resolve_dtype
-from indexed.format.header import read_header
+from indexed.format.header import ADVICE, OVERFLOW, damage_error, read_header
 from indexed.format.index_writer import BLOCK_ITEMS
 from indexed.format.paths import PinnedUrl, bin_path, dataset_prefix, idx_path
 from indexed.storage import s3
@@ -17,6 +19,8 @@ from indexed.storage.atomic import StrPath
 from indexed.storage.places import absolute
 from indexed.storage.s3_source import S3Object
 from indexed.storage.source import ByteSource, open_source
+
+MAX_RANK = 32  # numpy 1 allows no more dimensions.
 
 
 class Index:
@@ -90,7 +94,16 @@ class Index:
 
     def shape(self, sequence: int) -> list[int]:
         first, last = self.block("shape_starts", sequence, sequence + 2).tolist()
+        if not 0 <= first <= last <= min(first + MAX_RANK, self.header.columns["shapes"].count):
+            raise self.damaged(f"sequence {sequence} has the dimensions {first} to {last}")
         return self.block("shapes", first, last).tolist()
+
+    def shaped(self, sequence: int, tokens: np.ndarray) -> np.ndarray:
+        shape = self.shape(sequence)
+        with suppress(ValueError):
+            if min(shape, default=0) >= 0:  # numpy would fill in a -1.
+                return tokens.reshape(shape)
+        raise self.damaged(f"sequence {sequence} has {tokens.size} tokens, but the shape {shape}")
 
     def column(self, name: str) -> np.ndarray:
         column = self.header.columns[name]
@@ -109,6 +122,8 @@ class Index:
         lengths = np.diff(edges)
         if lengths.size and not 0 <= lengths.min() <= lengths.max() < 2**31:
             raise self.damaged("a sequence's length is negative or above 2^31 - 1")
+        if edges.min() < 0 or edges.max() > np.iinfo(np.int64).max // self.token_type.itemsize:
+            raise self.damaged("a sequence starts outside any file")
         return lengths.astype(np.int32), edges[:-1] * self.token_type.itemsize
 
     def document_end_blocks(self) -> Iterator[np.ndarray]:
@@ -128,7 +143,7 @@ class Index:
         return stored - self.id_shift if self.id_shift else stored
 
     def damaged(self, cause: str) -> FormatError:
-        return FormatError(f"{self.idx.path} is damaged: {cause}")
+        return damage_error(self.idx, cause)
 
     def warn_of_surplus(self) -> None:
         surplus = self.bin.size - self.token_count * self.token_type.itemsize
@@ -136,7 +151,7 @@ class Index:
             warnings.warn(
                 f"{self.bin.path} has {surplus} bytes more than its index covers. Before August 2023, "
                 "Megatron's --append-eod wrote such files, and their sequences are read shifted. "
-                "Preprocessing the text again gives a sound dataset",
+                f"{ADVICE}",
                 IndexedWarning,
                 stacklevel=3,
             )
@@ -166,24 +181,24 @@ class Index:
         lengths, pointers = self.extents(max(len(self) - 1, 0), len(self))
         length, pointer = int(lengths.sum()), int(pointers.sum())
         if length < 0 or pointer < 0 or pointer % width:
-            raise self.damaged(
-                f"its last sequence has {length} tokens at byte {pointer}. "
-                "Some writers overflow 32 bits when they add up pointers"
-            )
+            raise self.damaged(f"its last sequence has {length} tokens at byte {pointer}. {OVERFLOW}")
         needed = pointer + length * width
         if self.bin.size < needed:
-            raise FormatError(
-                f"{self.bin.path} is cut short: it has {self.bin.size} bytes, but its index calls for "
-                f"{needed}. Copy or build the dataset again"
-            )
+            cause = f"it has {self.bin.size:,} bytes, but its index calls for {needed:,}"
+            raise damage_error(self.bin, cause, is_cut=True)
+        # The last pointer may have wrapped to a value that looks sound. Reads would give other tokens.
+        if self.bin.size > needed and (self.bin.size - needed) % 2**32 == 0:
+            raise self.damaged(f"it ends a multiple of 2^32 bytes before {self.bin.path} does. {OVERFLOW}")
         return needed // width
 
     def _count_ended_sequences(self) -> int:
         column = self.header.columns["documents"]
         if not column.count:
             return 0
-        first = column.item(self.idx, 0)
-        last = int(self._in_sequences(self.block("documents", column.count - 1, column.count))[0])
+        first, last = column.item(self.idx, 0), column.item(self.idx, column.count - 1)
+        if self.has_shapes:
+            start_of = partial(self.header.columns["shape_starts"].item, self.idx)
+            last = bisect_left(range(len(self) + 1), last, key=start_of)
         if first != 0 or not 0 <= last <= len(self):
             raise self.damaged(f"its documents span sequences {first} to {last}, of {len(self)}")
         return last

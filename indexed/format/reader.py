@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from indexed.errors import FormatError, OptionError
+from indexed.format.header import ADVICE
 from indexed.format.index import Index
 from indexed.format.paths import dataset_exists, dataset_prefix, idx_path
 from indexed.storage.atomic import StrPath
@@ -91,7 +92,7 @@ class MMapIndexedDataset:
                 index.sequence_pointers.item(at) // self._width, index.sequence_lengths.item(at)
             )
             if index.has_shapes:
-                found = found.reshape(index.shape(at % len(self)))
+                found = index.shaped(at % len(self), found)
         return (found, self._modes()[idx]) if self.multimodal else found
 
     def get(self, idx: int | np.integer, offset: int = 0, length: int | None = None) -> Any:
@@ -128,7 +129,7 @@ class MMapIndexedDataset:
         if not 0 <= start <= stop <= self.token_count:
             raise FormatError(
                 f"{self.index.prefix} has {self.token_count} tokens, so no {count} tokens at {start}. "
-                "If its index points there, the index is damaged"
+                f"If its index points there, the index is damaged. {ADVICE}"
             )
         tokens = self.tokens
         return self.index.read_tokens(start, count) if tokens is None else tokens[start:stop]
@@ -144,7 +145,7 @@ class MMapIndexedDataset:
         span = self.read(low, int(lasts.max()) - low)
         found = [span[a:b] for a, b in zip((firsts - low).tolist(), (lasts - low).tolist(), strict=True)]
         if self.index.has_shapes:
-            return [flat.reshape(self.index.shape(at)) for at, flat in enumerate(found, start)]
+            return [self.index.shaped(at, flat) for at, flat in enumerate(found, start)]
         return found
 
     @cached_property

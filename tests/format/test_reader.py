@@ -144,6 +144,14 @@ def test_impossible_fields_are_refused(tmp_path, offset, value, cause):
         Dataset(prefix)
 
 
+@pytest.mark.parametrize(("offset", "value"), [(64, 99), (104, -1), (104, 3)])
+def test_a_shape_that_does_not_fit_fails_its_read(tmp_path, offset, value):
+    prefix = write_tnt(tmp_path / "a", [[[1, 2], [3, 4]], [[5]]], doc_idx=[0, 4])
+    patch_index(prefix, offset, value)
+    with pytest.raises(FormatError, match="indexed verify"):
+        Dataset(prefix)[0]
+
+
 @both_modes
 def test_a_bad_pointer_in_the_middle_fails_its_read(tmp_path, mmap):
     prefix = write_mmap(tmp_path / "a")
