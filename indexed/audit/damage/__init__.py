@@ -1,0 +1,1 @@
+"""Finding damage in a dataset, and mending it."""

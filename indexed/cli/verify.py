@@ -1,0 +1,89 @@
+"""`indexed verify`."""
+
+import argparse
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+
+from indexed.audit.damage.contents import Progress
+from indexed.audit.damage.findings import KNOWN_CORRUPTIONS, Finding, Kind, counted
+from indexed.audit.damage.verify import Report, find_remains, verify
+from indexed.cli.data_flags import names_a_tokenizer
+from indexed.cli.progress import ProgressDisplay
+from indexed.cli.terminal import say, say_json
+from indexed.cli.tokenizer_flags import add_tokenizer_flags, tokenizer_from_flags
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Ids must lie below --vocab-size, else in the tokenizer that the flags name, else in the manifest's. "
+        "The exit status is 1 if any dataset is damaged."
+    )
+    add = parser.add_argument
+    add("prefixes", nargs="+", metavar="PREFIX", help="prefixes, folders or globs")
+    add("--json", action="store_true", help="print the findings as JSON")
+    add_tokenizer_flags(parser)
+
+
+def _vocab_size(args: argparse.Namespace) -> int | None:
+    # NullTokenizer's --vocab-size may leave out the EOD.
+    if not names_a_tokenizer(args) or (
+        args.vocab_size is not None and args.tokenizer_type != "NullTokenizer"
+    ):
+        return args.vocab_size
+    tokenizer = tokenizer_from_flags(args)
+    if args.tokenizer_type == "HFTokenizer":  # Its size leaves out the added tokens.
+        return max(tokenizer.vocabulary().values()) + 1
+    return tokenizer.vocab_size
+
+
+@contextmanager
+def reading_progress() -> Iterator[Progress]:
+    """A display for each file that is read in turn."""
+    with closing(ProgressDisplay("B")) as display:
+
+        def show(done: int, total: int) -> None:
+            display.show(done, total)
+            if done == total:
+                display.close()
+
+        yield show
+
+
+def say_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        say(f"  {finding.kind.value}: {finding.message}")
+        if finding.documents:
+            say(f"    Affects {finding.documents}")
+
+
+def _say_report(report: Report) -> None:
+    counts = {"document": report.documents, "sequence": report.sequences, "token": report.tokens}
+    facts = [each for each in (report.dialect, report.dtype) if each]
+    facts += [counted(number, noun) for noun, number in counts.items() if number is not None]
+    say(f"{report.prefix}: {'sound' if report.sound else 'DAMAGED'}" + f" ({', '.join(facts)})" * bool(facts))
+    say_findings(report.findings)
+    if report.checked:
+        say(f"  Checked: {', '.join(report.checked)}")
+    for what in report.not_checked:
+        say(f"  Not checked: {what}")
+    if any(
+        each.kind in KNOWN_CORRUPTIONS or (each.file.endswith(".idx") and each.kind != Kind.LOSS_MASK)
+        for each in report.findings
+    ):
+        say(f"  Try: indexed repair {report.prefix} --output-prefix NEW")
+
+
+def run(args: argparse.Namespace) -> int:
+    prefixes, vocab_size, reports = find_remains(args.prefixes), _vocab_size(args), []
+    for prefix in prefixes:
+        with reading_progress() as progress:
+            reports.append(verify(prefix, vocab_size=vocab_size, progress=progress))
+        if not args.json:
+            _say_report(reports[-1])
+    damaged = sum(not report.sound for report in reports)
+    if args.json:
+        say_json({"sound": not damaged, "datasets": list(map(asdict, reports))})
+    elif len(reports) > 1:
+        say(f"{len(reports) - damaged:,} sound, {damaged:,} damaged")
+    return int(damaged > 0)
