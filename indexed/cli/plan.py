@@ -3,10 +3,10 @@
 import argparse
 from collections.abc import Sequence
 
-from indexed.audit.budget import DatasetBudget, SplitBudget, split_budget
-from indexed.audit.concerns import concerns
-from indexed.audit.served import build_cache
-from indexed.audit.training_run import TrainingRun
+from indexed.audit.runs.budget import DatasetBudget, SplitBudget, split_budget
+from indexed.audit.runs.concerns import concerns
+from indexed.audit.runs.served import build_cache
+from indexed.audit.runs.training_run import TrainingRun
 from indexed.cli.records import as_json, counted
 from indexed.cli.run_flags import add_run_flags
 from indexed.cli.run_from_flags import run_from_flags

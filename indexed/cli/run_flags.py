@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from indexed.audit.dealing import Loader
+from indexed.audit.runs.dealing import Loader
 from indexed.cli.foreign_flags import add_foreign_flags
 from indexed.cli.tokenizer_flags import add_tokenizer_flags
 from indexed.order.blend import SURPLUS

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from indexed.audit.schedule import BatchSchedule, ramp_schedule, ramp_steps, stepped_schedule
-from indexed.audit.training_run import Blend, TrainingRun
+from indexed.audit.runs.schedule import BatchSchedule, ramp_schedule, ramp_steps, stepped_schedule
+from indexed.audit.runs.training_run import Blend, TrainingRun
 from indexed.cli.data_flags import names_and_weights
 from indexed.cli.run_flags import DEFAULT_SPLIT
 from indexed.errors import OptionError

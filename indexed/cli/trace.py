@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from indexed.audit.findings import Outcome, Search, pieces_of
-from indexed.audit.tracing import Trace
+from indexed.audit.runs.findings import Outcome, Search, pieces_of
+from indexed.audit.runs.tracing import Trace
 from indexed.cli.data_flags import names_a_tokenizer
 from indexed.cli.progress import ProgressDisplay
 from indexed.cli.records import as_json, counted

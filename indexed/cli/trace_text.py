@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from indexed.audit.findings import Outcome, Piece, Unread
+from indexed.audit.runs.findings import Outcome, Piece, Unread
 from indexed.cli.records import counted
 from indexed.cli.terminal import say
 

@@ -30,6 +30,19 @@ def cached_blend(
     return CachedArrays("blend", [array_digest(shares), size], build, folders, mmap=mmap)
 
 
+def _build_legacy(shares: np.ndarray, size: int) -> Arrays:
+    ids, samples, _ = weighted_indices(shares, size)
+    return {"ids": ids.astype(np.uint8) if len(shares) <= 256 else ids, "samples": samples}
+
+
+def cached_legacy_blend(
+    data_prefix: str | None, shares: np.ndarray, size: int, cache_dir: StrPath | None
+) -> CachedArrays:
+    """The same order in the older generation's types, as `ids` and `samples`."""
+    build, folders = partial(_build_legacy, shares, size), cache_folders(cache_dir, data_prefix)
+    return CachedArrays("blendable", [array_digest(shares), size], build, folders)
+
+
 def blend_demand(
     datasets: Sequence[Any], weights: Numbers, size: int, *, cache_dir: StrPath | None, mmap: bool
 ) -> list[int]:

@@ -9,8 +9,9 @@ from indexed.errors import FormatError, OptionError
 from indexed.format.masks import find_masks
 from indexed.order.packing import PackingCounts, pack, window_order
 from indexed.samples.base import Item, SampleDataset, whole_number
-from indexed.samples.data import Data, DataLike, array_digest, cached_indices, open_data, shards_of
+from indexed.samples.data import Data, DataLike, cached_indices, open_data, shards_of
 from indexed.samples.sentences import Documents, checked_documents
+from indexed.samples.windows import describe_documents
 from indexed.storage.array_cache import Arrays
 from indexed.storage.atomic import StrPath
 
@@ -79,7 +80,7 @@ class PackedDataset(SampleDataset):
         self.data = open_data(data)
         self.mask = _open_mask(self.data) if use_loss_mask else None
         self.documents = chosen = checked_documents(documents, self.data)
-        which = repr(chosen) if isinstance(chosen, range) else array_digest(chosen)
+        which = describe_documents(chosen)
         build = partial(pack_documents, self.data, chosen, options)
         self._indices = cached_indices("packed", self.data, [which, options], build, cache_dir)
         self.fingerprint = self._indices.key

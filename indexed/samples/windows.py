@@ -32,7 +32,8 @@ def _chosen_sequences(data: Data, documents: Any) -> Documents:
     return chosen
 
 
-def _describe(documents: Documents) -> Any:
+def describe_documents(documents: Documents) -> Any:
+    """For a cache key."""
     if not isinstance(documents, range):
         return array_digest(documents)
     return [documents.start, documents.stop] + [documents.step] * (documents.step != 1)
@@ -93,7 +94,7 @@ class Windows:
         # Named as the megatron-core drop-in names the same order, so that one entry serves both.
         unusual = {"shuffle_each_epoch": bool(shuffle_each_epoch), "exact_epochs": exact_epochs}
         self._options |= {name: value for name, value in unusual.items() if value}
-        description = [_describe(chosen), self.seed, self._options]
+        description = [describe_documents(chosen), self.seed, self._options]
         build = partial(_build, self.data, chosen, self.seed, self._options)
         self._indices = cached_indices("core-gpt", self.data, description, build, cache_dir)
         self.fingerprint = self._indices.key

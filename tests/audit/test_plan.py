@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import indexed
-from indexed.audit.schedule import ramp_schedule, stepped_schedule
+from indexed.audit.runs.schedule import ramp_schedule, stepped_schedule
 from indexed.compat.core import blended_megatron_dataset_builder, gpt_dataset
 from indexed.compat.legacy.gpt_dataset import build_train_valid_test_datasets
 from indexed.storage.array_cache import CachedArrays
@@ -62,7 +62,7 @@ def test_steps_per_epoch_is_the_most_that_one_epoch_serves(cli, sets):
 def test_a_large_blend_is_estimated(cli, sets, monkeypatch):
     words = [*PLAN, *RUN, "--data-path", *filled(sets, "5 a 2 b 4 c"), "--split", "1"]
     exact = answer(cli, *words)["splits"][0]
-    monkeypatch.setattr("indexed.audit.budget._INTERLEAVED_AT_MOST", 0)
+    monkeypatch.setattr("indexed.audit.runs.budget._INTERLEAVED_AT_MOST", 0)
     rough = answer(cli, *words)["splits"][0]
     assert (exact["exact"], rough["exact"]) == (True, False)
     assert all(

@@ -10,9 +10,9 @@ import pytest
 import sentencepiece
 
 import indexed
-from indexed.audit.phrases import Phrase
-from indexed.audit.source_lines import SourceLines
-from indexed.audit.token_bytes import TokenBytes
+from indexed.audit.runs.phrases import Phrase
+from indexed.audit.runs.source_lines import SourceLines
+from indexed.audit.runs.token_bytes import TokenBytes
 from indexed.compat.legacy.gpt_dataset import build_train_valid_test_datasets
 from indexed.format.masks import mask_prefix
 from indexed.samples.data import open_data
@@ -37,9 +37,9 @@ LOADERS = {
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("indexed.audit.joins._BLOCK", 37)
-    monkeypatch.setattr("indexed.audit.phrases._BLOCK", 211)
-    monkeypatch.setattr("indexed.audit.phrases._LOOKUP", 50)
+    monkeypatch.setattr("indexed.audit.runs.joins._BLOCK", 37)
+    monkeypatch.setattr("indexed.audit.runs.phrases._BLOCK", 211)
+    monkeypatch.setattr("indexed.audit.runs.phrases._LOOKUP", 50)
 
 
 @pytest.fixture(scope="module")
@@ -318,7 +318,7 @@ def test_a_loss_mask_is_counted(cli, tmp_path):
 
 
 def test_a_phrase_that_is_everywhere_is_refused(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("indexed.audit.phrases.MAX_OCCURRENCES", 99)
+    monkeypatch.setattr("indexed.audit.runs.phrases.MAX_OCCURRENCES", 99)
     prefix = write_dataset(tmp_path / "a", [[[97] * 100]])
     words = [*TRACE, "--data-path", prefix, "--global-batch-size", 1, "--tokenizer", "bytes", "--text"]
     assert "give a longer one" in cli(*words, "a")[2]

@@ -9,6 +9,7 @@ from indexed.compat.core.indexed_dataset import IndexedDataset
 from indexed.errors import OptionError
 from indexed.order.gpt import Documents, build_indices, count_tokens, plan_epochs
 from indexed.samples.data import array_digest, cached_indices
+from indexed.samples.windows import describe_documents
 from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
 
 NAMES = ("document_index", "sample_index", "shuffle_index")
@@ -33,8 +34,8 @@ def open_indices(
     data: Any, documents: Documents, seed: int, options: dict[str, Any], cache_dir: str | None
 ) -> CachedArrays:
     """`options` are those of `plan_epochs`. `data` needs only `sequence_lengths`."""
-    which = [documents.start, documents.stop] if isinstance(documents, range) else array_digest(documents)
-    description, build = [which, seed, options], partial(_build, data, documents, seed, options)
+    description = [describe_documents(documents), seed, options]
+    build = partial(_build, data, documents, seed, options)
     if type(data) is IndexedDataset:
         return cached_indices("core-gpt", data, description, build, cache_dir)
     prefix = getattr(data, "path_prefix", None)

@@ -1,24 +1,16 @@
 """Several datasets, interleaved by weight."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
 from indexed.errors import OptionError
-from indexed.order.blend import Numbers, normalized, weighted_indices
+from indexed.order.blend import Numbers, normalized
 from indexed.samples.base import Item, whole_number
-from indexed.samples.blended import gather
-from indexed.samples.data import array_digest
-from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
+from indexed.samples.blended import cached_legacy_blend, gather
 from indexed.storage.atomic import StrPath
-
-
-def _build(shares: np.ndarray, size: int) -> Arrays:
-    ids, samples, _ = weighted_indices(shares, size)
-    return {"ids": ids.astype(np.uint8) if len(shares) <= 256 else ids, "samples": samples}
 
 
 class BlendableDataset(Dataset):
@@ -45,10 +37,8 @@ class BlendableDataset(Dataset):
         size = sum(map(len, datasets)) if size is None else size
         self.size = whole_number("size", size, at_least=0, below=2**53)
         self._shares = shares = np.array(normalized(given))
-        first = getattr(datasets[0], "indexed_dataset", None)
-        folders = cache_folders(data_cache_path or None, getattr(first, "path_prefix", None))
-        build = partial(_build, shares, self.size)
-        self._indices = CachedArrays("blendable", [array_digest(shares), self.size], build, folders)
+        prefix = getattr(getattr(datasets[0], "indexed_dataset", None), "path_prefix", None)
+        self._indices = cached_legacy_blend(prefix, shares, self.size, data_cache_path or None)
         if self.size:
             self[self.size - 1]  # As Megatron does, which moves the generator of Yuan's fill-in-the-middle.
 

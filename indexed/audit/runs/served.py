@@ -1,19 +1,16 @@
 """A split's indices, opened from the very cache entries that training uses, or built into them."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexed.audit.training_run import Split, TrainingRun
-from indexed.order.blend import normalized, weighted_indices
-from indexed.samples.blended import BlendedDataset, cached_blend
-from indexed.samples.data import array_digest
+from indexed.audit.runs.training_run import Split, TrainingRun
+from indexed.order.blend import normalized
+from indexed.samples.blended import BlendedDataset, cached_blend, cached_legacy_blend
 from indexed.samples.packed import PackedDataset
 from indexed.samples.splits import build_split
 from indexed.samples.windows import Windows
-from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
 
 
 class Served(NamedTuple):
@@ -30,12 +27,6 @@ class Served(NamedTuple):
         return (0, index) if self.blend is None else (self.blend[0].item(index), self.blend[1].item(index))
 
 
-def _older_blend(shares: np.ndarray, size: int) -> Arrays:
-    blend = weighted_indices(shares, size)
-    narrow = np.uint8 if len(shares) <= 256 else blend.dataset_index.dtype
-    return {"ids": blend.dataset_index.astype(narrow), "samples": blend.dataset_sample_index}
-
-
 def _serve_older(run: TrainingRun, split: Split) -> Served:
     """`build_split` would rebuild a dataset that falls short among the spare samples, in another order."""
     plan, options = split.plan, run.order_options(split.plan.name)
@@ -48,9 +39,7 @@ def _serve_older(run: TrainingRun, split: Split) -> Served:
     if plan.weights is None or plan.size is None:
         return Served(datasets, None)
     shares = np.array(normalized(plan.weights))
-    folders = cache_folders(run.cache_dir, datasets[0].data.path_prefix)
-    build = partial(_older_blend, shares, plan.size)
-    blend = CachedArrays("blendable", [array_digest(shares), plan.size], build, folders)
+    blend = cached_legacy_blend(datasets[0].data.path_prefix, shares, plan.size, run.cache_dir)
     return Served(datasets, (blend["ids"], blend["samples"]))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from indexed.audit.schedule import BatchSchedule
+from indexed.audit.runs.schedule import BatchSchedule
 from indexed.errors import OptionError
 from indexed.order.blend import SURPLUS, check_weights
 from indexed.order.split import SPLIT_NAMES

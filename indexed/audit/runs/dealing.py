@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from indexed.audit.joins import blocks, find_all
+from indexed.audit.runs.joins import blocks, find_all
 from indexed.errors import OptionError
 from indexed.order.sampling import Batching
 

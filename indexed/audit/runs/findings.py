@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from indexed.audit.decoding import character_offsets, visible_text
-from indexed.audit.layouts import Stretch, document_edges
-from indexed.audit.phrases import Phrase
-from indexed.audit.source_lines import SourceLine
-from indexed.audit.token_bytes import TokenBytes
-from indexed.audit.tracing import Sample, Trace
+from indexed.audit.runs.layouts import Stretch, document_edges
+from indexed.audit.runs.phrases import Phrase
+from indexed.audit.runs.source_lines import SourceLine
+from indexed.audit.runs.token_bytes import TokenBytes
+from indexed.audit.runs.tracing import Sample, Trace
 from indexed.errors import OptionError
 from indexed.samples.data import Data
 from indexed.text.tokenizer.base import Tokenizer

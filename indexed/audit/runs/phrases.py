@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from indexed.audit.joins import spread
-from indexed.audit.layouts import document_edges
-from indexed.audit.token_bytes import TokenBytes
+from indexed.audit.runs.joins import spread
+from indexed.audit.runs.layouts import document_edges
+from indexed.audit.runs.token_bytes import TokenBytes
 from indexed.errors import OptionError
 from indexed.executors.cpus import usable_cpus
 from indexed.format.reader import MMapIndexedDataset

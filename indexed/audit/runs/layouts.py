@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from indexed.audit.joins import blocks, find_all, spread
+from indexed.audit.runs.joins import blocks, find_all, spread
 from indexed.errors import FormatError
 from indexed.samples.data import Data
 from indexed.samples.packed import PackedDataset

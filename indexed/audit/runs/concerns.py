@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from indexed.audit.budget import SplitBudget
-from indexed.audit.training_run import Blend, Split, TrainingRun
+from indexed.audit.runs.budget import SplitBudget
+from indexed.audit.runs.training_run import Blend, Split, TrainingRun
 from indexed.samples.data import recorded_tokenizer
 
 HEAVY_REPETITION_EPOCHS = 4

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from indexed.audit.dealing import Dealing, Loader
-from indexed.audit.joins import blocks, find_all
-from indexed.audit.layouts import PackedLayout, Stretch, WindowLayout
-from indexed.audit.served import serve
-from indexed.audit.source_lines import SourceLines
-from indexed.audit.training_run import TrainingRun
+from indexed.audit.runs.dealing import Dealing, Loader
+from indexed.audit.runs.joins import blocks, find_all
+from indexed.audit.runs.layouts import PackedLayout, Stretch, WindowLayout
+from indexed.audit.runs.served import serve
+from indexed.audit.runs.source_lines import SourceLines
+from indexed.audit.runs.training_run import TrainingRun
 from indexed.errors import IndexedWarning, OptionError
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from indexed.audit.training_run import Split, TrainingRun
+from indexed.audit.runs.training_run import Split, TrainingRun
 from indexed.errors import OptionError
 from indexed.order.blend import exhaustive_indices, normalized, weighted_indices
 from indexed.order.gpt import count_tokens, plan_epochs

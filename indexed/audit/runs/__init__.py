@@ -1,0 +1,1 @@
+"""A training run seen from its data: what it will draw, and what each step reads."""
