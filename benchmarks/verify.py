@@ -10,8 +10,10 @@ from benchmarks.harness import Row, Setting, best_seconds, run_python, time_rati
 from benchmarks.preprocess import megabytes, run_tool
 from indexed.audit.damage.verify import verify
 
+# The buffer starts a page: some CPUs copy several times as slowly into one that starts just after.
 _READ = """
-buffer = bytearray(1 << 20)
+import mmap
+buffer = mmap.mmap(-1, 1 << 20)
 for ending in (".bin", ".idx"):
     with open({prefix!r} + ending, "rb", buffering=0) as file:
         while file.readinto(buffer):

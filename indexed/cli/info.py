@@ -9,9 +9,8 @@ from indexed.audit.overview import Facts, describe, length_facts
 from indexed.cli.info_text import dataset_lines, total_lines
 from indexed.cli.plots import new_figure, save_histograms
 from indexed.cli.terminal import say, say_json, tell
-from indexed.errors import IndexedError, MissingFileError, OptionError, TokenizerError
-from indexed.format.discovery import _matching_prefixes, find_datasets
-from indexed.format.paths import MASK_SUFFIX
+from indexed.errors import IndexedError, OptionError, TokenizerError
+from indexed.format.discovery import find_remains, without_masks
 
 _MOST_PANELS = 6
 _TITLE_CHARACTERS = 70
@@ -23,9 +22,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--plot", metavar="FILE", help="save a picture of the documents' lengths")
     add("--json", action="store_true", help="print the facts as JSON")
     add = parser.add_mutually_exclusive_group().add_argument
-    add(
-        "--eod", "--eod-id", type=int, metavar="ID", help="the id that ends a document (default: as recorded)"
-    )
+    add("--eod", type=int, metavar="ID", help="the id that ends a document (default: as recorded)")
     add("--tokenizer", metavar="NAME_OR_PATH", help="take that id from this tokenizer")
 
 
@@ -44,17 +41,10 @@ def _prefixes(names: Sequence[str], errors: dict[str, str]) -> list[str]:
     found: dict[str, None] = {}
     for name in names:
         try:
-            try:
-                prefixes = find_datasets(name.removesuffix(".manifest"))
-            except MissingFileError:
-                # Half a pair must not hide the rest of its folder.
-                if not (prefixes := _matching_prefixes(name)):
-                    raise
-            found |= dict.fromkeys(prefixes)
+            found |= dict.fromkeys(find_remains(name))
         except (IndexedError, OSError) as error:
             errors[name] = str(error)
-    masks = {prefix + MASK_SUFFIX for prefix in found}
-    return [prefix for prefix in found if prefix not in masks]
+    return without_masks(found)
 
 
 def _total(datasets: list[Facts], lengths: Lengths) -> Facts:

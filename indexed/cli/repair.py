@@ -18,13 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="replace existing output")
     add("--json", action="store_true", help="print what was done as JSON")
     add = parser.add_argument_group("where the index no longer tells").add_argument
-    add(
-        "--eod",
-        "--eod-id",
-        type=int,
-        metavar="ID",
-        help="the id that ends a document (default: the manifest's)",
-    )
+    add("--eod", type=int, metavar="ID", help="the id that ends a document (default: the manifest's)")
     add(
         "--dtype",
         choices=[dtype.name for dtype in MEGATRON_CODES if dtype.kind != "f"],

@@ -1,17 +1,19 @@
 """`indexed verify`."""
 
 import argparse
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 
 from indexed.audit.damage.contents import Progress
 from indexed.audit.damage.findings import KNOWN_CORRUPTIONS, Finding, Kind, counted
-from indexed.audit.damage.verify import Report, find_remains, verify
+from indexed.audit.damage.verify import Report, verify
 from indexed.cli.data_flags import names_a_tokenizer
 from indexed.cli.progress import ProgressDisplay
 from indexed.cli.terminal import say, say_json
 from indexed.cli.tokenizer_flags import add_tokenizer_flags, tokenizer_from_flags
+from indexed.format.discovery import find_remains, without_masks
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -71,11 +73,12 @@ def _say_report(report: Report) -> None:
         each.kind in KNOWN_CORRUPTIONS or (each.file.endswith(".idx") and each.kind != Kind.LOSS_MASK)
         for each in report.findings
     ):
-        say(f"  Try: indexed repair {report.prefix} --output-prefix NEW")
+        say(f"  Try: indexed repair {shlex.quote(report.prefix)} --output-prefix NEW")
 
 
 def run(args: argparse.Namespace) -> int:
-    prefixes, vocab_size, reports = find_remains(args.prefixes), _vocab_size(args), []
+    prefixes = without_masks(dict.fromkeys(each for name in args.prefixes for each in find_remains(name)))
+    vocab_size, reports = _vocab_size(args), []
     for prefix in prefixes:
         with reading_progress() as progress:
             reports.append(verify(prefix, vocab_size=vocab_size, progress=progress))

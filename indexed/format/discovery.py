@@ -1,7 +1,7 @@
 """Finding datasets from prefixes, folders and globs."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from indexed.errors import MissingFileError, OptionError
 from indexed.format.paths import MASK_SUFFIX, bin_path, dataset_prefix, idx_path
@@ -18,23 +18,40 @@ def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None
     names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not names:
         raise OptionError("no input datasets were given")
-    found = [prefix for name in names for prefix in _expand(os.fspath(name), output)]
-    masks = {f"{prefix}{MASK_SUFFIX}" for prefix in found}
-    return [prefix for prefix in found if prefix not in masks]
+    return without_masks([prefix for name in names for prefix in _expand(os.fspath(name), output)])
+
+
+def find_remains(name: str) -> list[str]:
+    """The prefixes that `name` covers, with masks, and with datasets that have lost a file."""
+    prefix = dataset_prefix(name.removesuffix(".manifest"))
+    if found := [prefix] if has_any_file(prefix) else _matching_prefixes(name):
+        return found
+    raise _no_dataset(name)
+
+
+def without_masks(prefixes: Collection[str]) -> list[str]:
+    masks = {f"{prefix}{MASK_SUFFIX}" for prefix in prefixes}
+    return [prefix for prefix in prefixes if prefix not in masks]
+
+
+def has_any_file(prefix: str) -> bool:
+    return not is_bucket(prefix) and any(map(is_file, _pair(prefix)))
+
+
+def _no_dataset(name: str) -> MissingFileError:
+    return MissingFileError(f"{name} names no dataset: give a prefix, a folder of .bin/.idx files or a glob")
 
 
 def _expand(name: str, output: StrPath | None) -> list[str]:
     prefix = dataset_prefix(name)
-    if not is_bucket(prefix) and any(is_file(path) for path in _pair(prefix)):
+    if has_any_file(prefix):
         if _is_output(prefix, output):
             raise OptionError(f"{name} is both an input and the output: choose another output prefix")
         prefixes = [prefix]
     else:
         prefixes = [found for found in _matching_prefixes(name) if not _is_output(found, output)]
     if not prefixes:
-        raise MissingFileError(
-            f"{name} names no dataset: give a prefix, a folder of .bin/.idx files or a glob"
-        )
+        raise _no_dataset(name)
     for found in prefixes:
         for path, partner in (_pair(found), _pair(found)[::-1]):
             if not is_file(path):

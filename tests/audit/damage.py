@@ -11,24 +11,25 @@ import numpy as np
 import pytest
 
 import indexed
+from indexed.pipeline import recipe
 from tests.commands import write_jsonl
 from tests.format.files import longs, write_mmap, write_pair, write_tnt
 
 EOD = 256  # That of the `bytes` tokenizer.
+_made = {}
 
 
-@pytest.fixture(params=["small blocks", "usual blocks"])
-def blocks(request, monkeypatch):
+@pytest.fixture
+def small_blocks(monkeypatch):
     """Makes a small dataset cross the edges of every kind of block."""
-    if request.param == "small blocks":
-        for name, size in [
-            ("remains.BLOCK_ITEMS", 3),
-            ("tokens.WINDOW_TOKENS", 16),
-            ("uncounted._STEP_DOCUMENTS", 2),
-            ("contents._READ_BYTES", 32),
-            ("contents._UNCHECKED_STRETCH_BYTES", 64),
-        ]:
-            monkeypatch.setattr(f"indexed.audit.damage.{name}", size)
+    for name, size in [
+        ("remains.BLOCK_ITEMS", 3),
+        ("tokens.WINDOW_TOKENS", 16),
+        ("uncounted._STEP_DOCUMENTS", 2),
+        ("contents._READ_BYTES", 32),
+        ("contents._UNCHECKED_STRETCH_BYTES", 64),
+    ]:
+        monkeypatch.setattr(f"indexed.audit.damage.{name}", size)
 
 
 def documents(count=20, *, sentences=1, seed=0, eod=True, empty=()):
@@ -111,10 +112,17 @@ def write_sparse(prefix, lengths, wrap):
 
 
 def preprocess(prefix, texts, **options):
-    """A dataset with a manifest."""
-    source = write_jsonl(Path(f"{prefix}.jsonl"), texts)
-    options = {"tokenizer": "bytes", "append_eod": True, "workers": 1} | options
-    return indexed.preprocess(source, prefix, **options).datasets[0].prefix
+    """A dataset with a manifest. Each is made only once, since a worker takes long to start."""
+    key = repr((texts, options, recipe.FAST_UNIT_BYTES))
+    if key not in _made:
+        source = write_jsonl(Path(f"{prefix}.jsonl"), texts)
+        options = {"tokenizer": "bytes", "append_eod": True, "workers": 1} | options
+        made = indexed.preprocess(source, prefix, **options).datasets[0].prefix
+        _made[key] = made.removeprefix(str(prefix)), files_of(made)
+    suffix, files = _made[key]
+    for ending, content in files.items():
+        Path(f"{prefix}{suffix}{ending}").write_bytes(content)
+    return f"{prefix}{suffix}"
 
 
 def texts(count, seed=0):

@@ -13,18 +13,18 @@ from tests.audit import damage
 from tests.audit.damage import (  # noqa: F401
     DIALECTS,
     EOD,
-    blocks,
     cut,
     documents,
     files_of,
     patch,
     preprocess,
+    small_blocks,
     texts,
     write,
 )
 from tests.format.files import patch_index, write_tnt
 
-every_block_size = pytest.mark.usefixtures("blocks")
+in_small_blocks = pytest.mark.usefixtures("small_blocks")
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_wrapped_pointers(tmp_path, cli, new, wrap, monkeypatch):
     assert theirs[3].tolist() == [0, 0, 0]
 
 
-@every_block_size
+@in_small_blocks
 @pytest.mark.parametrize("sentences", [1, 3])
 @pytest.mark.parametrize("counted", [(), range(6), range(9, 20), range(0, 20, 2)])
 def test_uncounted_eods(tmp_path, mend, new, sentences, counted):
@@ -85,7 +85,7 @@ def test_uncounted_eods_among_eods_in_the_text(tmp_path, mend, new):
     assert files_of(new) == files_of(write(tmp_path / "sound", made))
 
 
-@every_block_size
+@in_small_blocks
 def test_uncounted_eods_with_other_damage(tmp_path, mend, new):
     made = documents()
     mend(damage.write_uncounted(tmp_path / "a", made, ends=[0]))
@@ -97,7 +97,7 @@ def test_uncounted_eods_with_other_damage(tmp_path, mend, new):
         assert files_of(new) == files_of(write(tmp_path / "sound", made[:-lost]))
 
 
-@every_block_size
+@in_small_blocks
 @pytest.mark.parametrize(
     ("made", "flags"),
     [
@@ -117,7 +117,7 @@ def test_a_missing_document_index(tmp_path, mend, refusal, new, made, flags):
         assert "does not end in id 7" in refusal(prefix, "--eod", 7)
 
 
-@every_block_size
+@in_small_blocks
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_a_cut_bin_keeps_its_whole_documents_and_its_dialect(tmp_path, mend, refusal, new, dialect):
     made = documents(sentences=1 if "fairseq" in dialect else 3, empty=[] if "fairseq" in dialect else [2])
@@ -142,7 +142,7 @@ def test_a_cut_index_comes_back_whole(tmp_path, mend, new, dialect):
         assert files_of(new) == sound, size
 
 
-@every_block_size
+@in_small_blocks
 def test_a_cut_among_the_boundaries(tmp_path, mend, refusal, new):
     for made, lost, flags in [
         (documents(eod=False), 100, []),
@@ -154,10 +154,10 @@ def test_a_cut_among_the_boundaries(tmp_path, mend, refusal, new):
         assert (mend(prefix, *flags)["lost"], files_of(new)) == ([], sound)
     assert "Give --eod" in refusal(prefix)
     cut(write(prefix, documents(empty=[15])) + ".idx", 100)
-    assert mend(prefix)["lost"] == ["1 document that only the index recorded (empty ones)"]
+    assert mend(prefix, "--eod", EOD)["lost"] == ["1 document that only the index recorded (empty ones)"]
 
 
-@every_block_size
+@in_small_blocks
 def test_a_lost_index_without_a_manifest(tmp_path, mend, refusal, new):
     sound = files_of(prefix := DIALECTS["int32"](tmp_path / "a", documents()))
     os.remove(f"{prefix}.idx")
@@ -181,7 +181,7 @@ def test_a_lost_index_without_a_manifest(tmp_path, mend, refusal, new):
     ],
 )
 def test_a_manifest_supplies_the_flags_and_proves_the_result(tmp_path, mend, new, small_units, harm):
-    sound = files_of(prefix := preprocess(tmp_path / "a", texts(40)))
+    sound = files_of(prefix := preprocess(tmp_path / "a", texts(60)))
     harm(prefix)
     report = mend(prefix)
     assert (files_of(new), report["original"], report["lost"]) == (sound, True, [])
@@ -241,14 +241,14 @@ def test_eods_inside_documents_need_the_users_word(tmp_path, mend, refusal):
 
 
 def test_what_cannot_be_mended_is_refused(tmp_path, refusal):
-    prefix = preprocess(tmp_path / "a", texts(9))
+    prefix = preprocess(tmp_path / "a", texts(8))
     assert "nothing to repair" in refusal(prefix)
     os.remove(f"{prefix}.idx")
     assert "leave out --eod" in refusal(prefix, "--eod", 97)
     assert "leave out --dtype" in refusal(prefix, "--dtype", "int32")
     patch(f"{prefix}.bin", 0, b"z")
     assert "Nothing else holds those tokens" in refusal(prefix)
-    prefix = preprocess(tmp_path / "b", texts(9), append_eod=False)
+    prefix = preprocess(tmp_path / "b", texts(8), append_eod=False)
     os.remove(f"{prefix}.idx")
     assert "records no --append-eod" in refusal(prefix)
     cut(DIALECTS["multimodal"](tmp_path / "c", documents()) + ".idx", 1)
@@ -259,7 +259,7 @@ def test_what_cannot_be_mended_is_refused(tmp_path, refusal):
 
 
 def test_a_damaged_manifest_is_left_out_aloud(tmp_path, mend, new):
-    prefix = preprocess(tmp_path / "a", texts(3))
+    prefix = preprocess(tmp_path / "a", texts(8))
     cut(f"{prefix}.manifest", 9)
     assert mend(prefix)["steps"] == ["Left out the manifest, which is damaged"]
     assert list(files_of(new)) == [".bin", ".idx"]

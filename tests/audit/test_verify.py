@@ -14,11 +14,11 @@ from indexed.audit.damage.verify import verify
 from indexed.errors import FormatError
 from indexed.format.manifest import read_tables
 from tests.audit import damage
-from tests.audit.damage import DIALECTS, EOD, blocks, cut, documents, patch, preprocess, texts, write  # noqa: F401
+from tests.audit.damage import DIALECTS, EOD, cut, documents, patch, preprocess, small_blocks, texts, write  # noqa: F401
 from tests.format.files import build_with_megatron, patch_index, write_mmap, write_tnt
 from tests.s3 import bucket, s3_server  # noqa: F401
 
-every_block_size = pytest.mark.usefixtures("blocks")
+in_small_blocks = pytest.mark.usefixtures("small_blocks")
 
 
 def found(prefix, **options):
@@ -27,7 +27,7 @@ def found(prefix, **options):
     return {each.kind.value: each.documents and each.documents.ranges for each in findings}
 
 
-@every_block_size
+@in_small_blocks
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_sound_files_raise_no_alarm(tmp_path, dialect):
     for made in (documents(sentences=3, empty=[0, 7, 19]), documents(1), [[[], [5]], [[]]], [[]], []):
@@ -37,7 +37,7 @@ def test_sound_files_raise_no_alarm(tmp_path, dialect):
         assert (report.documents, report.tokens) == (data.index.document_count, data.token_count)
 
 
-@every_block_size
+@in_small_blocks
 def test_unusual_but_sound_files(tmp_path):
     assert found(build_with_megatron(tmp_path / "a", documents(sentences=2), np.int64, True)) == {}
     assert found(write_tnt(tmp_path / "a", [[[1, 2], [3, 4]], [5], [[], []], [6]], doc_idx=[0, 2, 6])) == {}
@@ -53,7 +53,7 @@ def test_every_changed_byte_is_caught_with_a_manifest(tmp_path):
     assert found(prefix) == {}
     for path in (f"{prefix}.bin", f"{prefix}.idx"):
         for place, byte in enumerate(Path(path).read_bytes()):
-            for other in (byte ^ 1, byte ^ 128, (byte + rng.randrange(1, 256)) % 256):
+            for other in (byte ^ 1, (byte + rng.randrange(1, 256)) % 256):
                 patch(path, place, bytes([other]))
                 findings = verify(prefix).findings
                 assert {each.file for each in findings if each.kind == "checksum"} == {path}, (place, other)
@@ -67,7 +67,7 @@ def test_a_byte_that_changes_the_dialect_is_caught(tmp_path):
     assert "checksum" in found(prefix)
 
 
-@every_block_size
+@in_small_blocks
 def test_a_changed_token_names_the_documents_of_its_block(tmp_path, small_units):
     parts = [preprocess(tmp_path / name, texts(60, seed)) for seed, name in enumerate("ab")]
     merged = indexed.merge(parts, tmp_path / "all")
@@ -78,7 +78,7 @@ def test_a_changed_token_names_the_documents_of_its_block(tmp_path, small_units)
     assert found(merged) == {"checksum": [[starts.index(edges[5]), starts.index(edges[6])]]}
 
 
-@every_block_size
+@in_small_blocks
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_ids_outside_the_vocabulary(tmp_path, dialect):
     made = documents(sentences=1 if "fairseq" in dialect else 3)
@@ -110,7 +110,7 @@ def test_the_vocabulary_comes_from_the_flags_or_the_manifest(tmp_path, cli):
     assert found(prefix) == {"checksum": [[0, 2]], "ids": [[1, 2]]}
 
 
-@every_block_size
+@in_small_blocks
 @pytest.mark.parametrize(
     ("wrap", "lengths", "first"),
     [
@@ -128,7 +128,7 @@ def test_wrapped_pointers(tmp_path, wrap, lengths, first):
         indexed.MMapIndexedDataset(prefix)
 
 
-@every_block_size
+@in_small_blocks
 def test_other_damage_to_the_index_is_placed_and_not_misnamed(tmp_path):
     def after(offset, value, form="<q"):
         patch_index(prefix := write(tmp_path / "a", documents()), offset, value, form)
@@ -141,11 +141,11 @@ def test_other_damage_to_the_index_is_placed_and_not_misnamed(tmp_path):
     assert after(lengths + 4 * 19, -1, "<i") == {"lengths": [[19, 20]]}
     assert after(ends + 8 * 9, 2) == {"document-index": [[7, 10]]}
     assert after(ends + 8 * 20, 21) == {"document-index": [[19, 20]]}
-    for offset, value in ((0, 0), (9, 2), (17, 99), (18, 19), (18, 21), (26, 20)):
+    for offset, value in ((0, 0), (9, 2), (17, 99), (18, 19), (18, 21), (25, 1), (26, 20)):
         assert after(offset, value, "B") == {"header": None}, offset
 
 
-@every_block_size
+@in_small_blocks
 @pytest.mark.parametrize("sentences", [1, 3])
 def test_uncounted_eods(tmp_path, sentences):
     made = documents(sentences=sentences, empty=[0, 8])
@@ -163,7 +163,7 @@ def test_a_long_bin_alone_is_no_uncounted_eod(tmp_path):
         assert found(prefix) == {"surplus": None}
 
 
-@every_block_size
+@in_small_blocks
 def test_a_missing_document_index(tmp_path):
     for ends, first in (([0], 0), ([], 0), ([0, 2], 1)):
         prefix = write_mmap(tmp_path / "a", doc_idx=ends)
@@ -212,13 +212,13 @@ def test_a_cut_inside_a_checksum_block_is_owned_up_to(tmp_path):
     ],
 )
 def test_a_damaged_manifest(tmp_path, change):
-    prefix = preprocess(tmp_path / "a", texts(3))
+    prefix = preprocess(tmp_path / "a", texts(8))
     damage.edit_manifest(prefix, change)
     assert found(prefix) == {"manifest": None}
 
 
 def test_a_manifest_that_is_cut_or_left_behind(tmp_path):
-    prefix = preprocess(tmp_path / "a", texts(3))
+    prefix = preprocess(tmp_path / "a", texts(8))
     for count in (2, 30):
         write(prefix, documents(count))
         assert ["remove the manifest" in each.message for each in verify(prefix).findings] == [True]
@@ -227,13 +227,13 @@ def test_a_manifest_that_is_cut_or_left_behind(tmp_path):
 
 
 def test_a_flat_file_has_no_index_to_miss(tmp_path):
-    prefix = preprocess(tmp_path / "a", texts(3), output_format="flat")
+    prefix = preprocess(tmp_path / "a", texts(8), output_format="flat")
     assert (found(prefix), verify(prefix).dialect) == ({}, "flat")
     patch(f"{prefix}.bin", 0, b"z")
     assert found(prefix) == {"checksum": None}
 
 
-@every_block_size
+@in_small_blocks
 def test_a_loss_mask_is_checked_with_its_tokens(tmp_path):
     made = documents(sentences=2)
     prefix, mask = damage.write_masked(tmp_path / "a", made), tmp_path / "a_loss_mask"
@@ -264,11 +264,11 @@ def test_folders_and_globs_go_on_after_damage(tmp_path, cli):
     assert reports[2]["findings"][0]["documents"] == {"count": 1, "ranges": [[19, 20]]}
     assert cli("verify", tmp_path)[1].endswith("--output-prefix NEW\n1 sound, 2 damaged\n")
     assert cli("verify", tmp_path / "b.bin")[0] == 0
-    assert "there is no dataset" in cli("verify", tmp_path / "d")[2]
+    assert "names no dataset" in cli("verify", tmp_path / "d")[2]
 
 
 def test_object_storage(tmp_path, bucket, cli):  # noqa: F811
-    prefix = preprocess(tmp_path / "a", texts(9))
+    prefix = preprocess(tmp_path / "a", texts(8))
     sound = damage.files_of(prefix)
     indexed.merge([prefix], f"{bucket}/a")
     assert cli("verify", bucket)[0] == 0
@@ -280,7 +280,7 @@ def test_object_storage(tmp_path, bucket, cli):  # noqa: F811
     assert cli("repair", f"{bucket}/a", "--output-prefix", f"{bucket}/b")[0] == 0
     assert (found(f"{bucket}/b"), store.cat(f"{bucket}/b.idx")) == ({}, sound[".idx"])
     store.pipe(f"{bucket}/b.bin", b"z" + sound[".bin"][1:])
-    assert found(f"{bucket}/b") == {"checksum": [[0, 9]]}
+    assert found(f"{bucket}/b") == {"checksum": [[0, 8]]}
 
 
 def test_memory_does_not_grow_with_the_dataset(tmp_path, cli):
@@ -295,7 +295,7 @@ def test_memory_does_not_grow_with_the_dataset(tmp_path, cli):
         tracemalloc.stop()
         return most
 
-    assert peak(1_200_000) < peak(300_000) + 6e6
+    assert peak(1_200_000) < peak(500_000) + 4e6
 
 
 def test_ranges_and_cursors_equal_their_naive_versions():

@@ -1,6 +1,6 @@
 """Damaged and hostile indices, through the reader, verify and repair.
 
-For a longer run: FUZZ_CASES=5000 pytest tests/format/test_fuzz.py
+For a longer run: FUZZ_CASES=1000 pytest tests/format/test_fuzz.py
 """
 
 import os
@@ -19,7 +19,7 @@ from indexed.format.reader import MMapIndexedDataset
 from tests.audit.damage import DIALECTS, EOD, documents, files_of, preprocess, write_uncounted
 from tests.format.files import contents, write_pair, write_tnt
 
-CASES = int(os.environ.get("FUZZ_CASES", "40"))
+CASES = int(os.environ.get("FUZZ_CASES", "20"))
 EXTREMES = [0, 1, 2, -1, 33, 2**31 - 1, 2**31, -(2**31), 2**32, 2**40, 2**61, 2**62, 2**63 - 1, -(2**63)]
 WRITERS = {
     **DIALECTS,

@@ -15,6 +15,9 @@ from indexed.audit.damage.tokens import Tokens
 from indexed.errors import FormatError
 from indexed.format.index_writer import IndexSpool
 
+# Fewer may all end in one id by chance, as sentences do in a full stop.
+_TELLING_SEQUENCES = 16
+
 
 def refusal(cause: str) -> FormatError:
     return FormatError(f"cannot repair: {cause}")
@@ -89,7 +92,7 @@ def _lost_ends(
     outline.has_new_ends = True
     eod = hints.eod_or_recorded(survey.record)
     reason = _why_each_is_a_document(survey, index, eod, hints)
-    if reason is None and eod is None and stop - index.ended > 1:
+    if reason is None and eod is None and stop - index.ended >= _TELLING_SEQUENCES:
         extremes = {int(end(ids)) for _, ids in _last_ids(index, tokens, stop) for end in (np.min, np.max)}
         reason = f"since all end in id {extremes.pop()}" if len(extremes) == 1 else None
     if reason:

@@ -14,8 +14,9 @@ from indexed.audit.damage.outline import Hints, Outline, outline_from_eods, outl
 from indexed.audit.damage.remains import Remains
 from indexed.audit.damage.rewriting import outline_index, write_index, write_new_manifest
 from indexed.audit.damage.salvage import Salvage
-from indexed.audit.damage.verify import has_any_file, survey_with_mask, verify
+from indexed.audit.damage.verify import survey_with_mask, verify
 from indexed.errors import MissingFileError, OptionError, OutputExistsError
+from indexed.format.discovery import has_any_file
 from indexed.format.dtypes import MEGATRON_CODES, writable_dtype
 from indexed.format.manifest import Input
 from indexed.format.masks import mask_prefix

@@ -13,6 +13,7 @@ from indexed.format.index import MAX_RANK
 from indexed.storage.source import ByteSource
 
 _WRAP = 2**32
+_ABSURD_COUNT = 2**40  # An index of terabytes.
 
 
 def without_advice(error: FormatError) -> str:
@@ -51,13 +52,14 @@ def structure_findings(index: Remains) -> list[Finding]:
     if index.idx.size != header.file_size:
         # What a cut leaves is sound. Otherwise the counts are wrong, and every column was misread.
         is_sound = all(finding.kind == Kind.WRAPPED_POINTERS for finding in found)
+        is_sound &= all(column.count < _ABSURD_COUNT for column in header.columns.values())
         if not index.is_cut or not is_sound or (header.dialect == "multimodal" and any(_unended(index))):
             return [Finding(Kind.HEADER, path, f"{path} is damaged: {size_mismatch(header, index.idx)}")]
         message = f"{path} is cut short: {size_mismatch(header, index.idx)}"
         if header.dialect == "multimodal":
             message += f". If it never had modes, its last {index.stored('modes'):,} bytes are stray"
         claimed = header.columns["documents"].count - 1 if index.stores_documents else index.sequences
-        lost = Affected.between(index.stored_documents, min(claimed, 2**62))
+        lost = Affected.between(index.stored_documents, claimed)
         return [*found, Finding(Kind.CUT_COPY, path, message, lost if lost.count else None)]
     return found + list(_unended(index))
 

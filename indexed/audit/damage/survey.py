@@ -36,7 +36,7 @@ class Survey:
             self.findings.append(opened)
         elif opened:
             self.findings += structure_findings(opened)
-            self.checked.append("index")
+            self.checked += ["index"] * opened.has_lengths
         if self.record and self.idx:
             self._check_index_against(self.record, self.idx)
         if self.bin:

@@ -1,6 +1,6 @@
 """Verifying a dataset, with its loss mask if it has one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -10,11 +10,10 @@ from indexed.audit.damage.contents import Progress
 from indexed.audit.damage.findings import Finding, Kind
 from indexed.audit.damage.structure import flagged_documents
 from indexed.audit.damage.survey import Survey
-from indexed.errors import MissingFileError, OptionError
-from indexed.format.discovery import _matching_prefixes
+from indexed.errors import OptionError
+from indexed.format.discovery import has_any_file
 from indexed.format.masks import MASK_OPTION, mask_prefix
-from indexed.format.paths import MASK_SUFFIX, bin_path, dataset_prefix, idx_path
-from indexed.storage.places import is_bucket, is_file
+from indexed.format.paths import MASK_SUFFIX, idx_path
 
 _MASK_VALUES = 2
 
@@ -33,22 +32,6 @@ class Report:
     documents: int | None = None
     sequences: int | None = None
     tokens: int | None = None
-
-
-def has_any_file(prefix: str) -> bool:
-    return not is_bucket(prefix) and (is_file(bin_path(prefix)) or is_file(idx_path(prefix)))
-
-
-def find_remains(names: Iterable[str]) -> list[str]:
-    """As `find_datasets`, but a dataset that has lost a file is listed too."""
-    found: dict[str, None] = {}
-    for name in names:
-        prefix = dataset_prefix(name)
-        if not (prefixes := [prefix] if has_any_file(prefix) else _matching_prefixes(name)):
-            raise MissingFileError(f"there is no dataset at {name}: give a prefix, a folder or a glob")
-        found |= dict.fromkeys(prefixes)
-    masks = set(map(mask_prefix, found))
-    return [prefix for prefix in found if prefix not in masks]
 
 
 def _mask_findings(tokens: Survey, mask: Survey) -> Iterator[Finding]:
