@@ -62,7 +62,7 @@ def prepared(tmp_path_factory):
     indexed.preprocess(small, folder / "data/t5", tokenizer=models.T5)
     indexed.preprocess(small, folder / "build", tokenizer="bytes", output_format="npy", seq_length=256)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NLTK_DATA", str(write_punkt_data(folder / "nltk")))
+        patch.setattr("nltk.data.path", [str(write_punkt_data(folder / "nltk"))])
         bert = indexed.load_tokenizer(type="BertWordPieceLowerCase", legacy=True)
         indexed.preprocess(small, folder / "data/wiki", tokenizer=bert, split_sentences=True)
     return folder
