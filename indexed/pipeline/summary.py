@@ -8,6 +8,8 @@ from indexed.format.masks import MASK_OPTION
 from indexed.format.paths import manifest_path
 from indexed.pipeline.job import Job
 from indexed.pipeline.sharding import place
+from indexed.storage.cache import remembered
+from indexed.version import __version__
 
 _SKIPPED_SHOWN = 3
 
@@ -42,7 +44,11 @@ class Summary:
 
 
 def _spelled(job: Job, ids: tuple[int, ...]) -> str:
-    return " ".join(f"{job.recipe.tokenizer.decode([each])!r} (id {each})" for each in ids)
+    # Only the workers have loaded the tokenizer, which takes a tenth of a small job's time.
+    tokenizer = job.recipe.tokenizer
+    description = [__version__, tokenizer.identity(), ids]
+    texts = remembered("spellings", description, lambda: [tokenizer.decode([each]) for each in ids])
+    return " ".join(f"{text!r} (id {each})" for text, each in zip(texts, ids, strict=True))
 
 
 def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:

@@ -23,9 +23,11 @@ class ChunkDecoder:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         spellings = _byte_spellings(tokenizer)
-        self._table = np.array([spellings.get(at, b"") for at in range(tokenizer.vocab_size)], object)
-        self._sizes = np.fromiter(map(len, self._table), np.int64, len(self._table))
-        self.starts_with_space = np.array([piece.startswith(b" ") for piece in self._table])
+        pieces = [spellings.get(at, b"") for at in range(tokenizer.vocab_size)]
+        self._table = np.frombuffer(b"".join(pieces), np.uint8)
+        self._sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        self._stops = np.cumsum(self._sizes)
+        self.starts_with_space = np.array([piece.startswith(b" ") for piece in pieces])
 
     def decode(self, tokens: np.ndarray, lengths: np.ndarray | None = None) -> list[str]:
         """The text of each row of `tokens`, or of its first `lengths` tokens."""
@@ -42,8 +44,10 @@ class ChunkDecoder:
         ends = np.r_[0, np.cumsum(lengths, dtype=np.int64)]
         if not self.spells(ids):
             return [self._tokenizer.decode(ids[start:end].tolist()) for start, end in pairwise(ends.tolist())]
-        joined = b"".join(self._table[ids].tolist())
-        edges = np.r_[0, np.cumsum(self._sizes[ids])][ends]
+        sizes = self._sizes[ids]
+        stops = np.cumsum(sizes)
+        joined = self._table[np.repeat(self._stops[ids] - stops, sizes) + np.arange(stops[-1])].tobytes()
+        edges = np.r_[0, stops][ends]
         return [joined[start:end].decode(errors="replace") for start, end in pairwise(edges.tolist())]
 
 
