@@ -39,9 +39,11 @@ def _remedy(head: list[str], keys: tuple[str, ...], delimiter: str, header_line:
 
 
 def _is_padded(lines: list[str], delimiter: str) -> bool:
-    """Whether the header and the first row are typed as `id, text`."""
-    rows = [line.split(delimiter) for line in lines if line.strip()][:2]
-    return len(rows) == 2 and all(row[1:] and row[1].startswith(" ") for row in rows)
+    """Whether the header, and the first row that has no quote right there, are typed as `id, text`."""
+    bare = re.sub(r'"[^"]*"', '""', "".join(lines)).splitlines()
+    seconds = [line.partition(delimiter)[2] for line in bare if line.strip()]
+    telling = [*seconds[:1], *(cell for cell in seconds[1:] if not cell.startswith('"'))][:2]
+    return len(telling) == 2 and all(cell.startswith(" ") for cell in telling)
 
 
 def _cells(

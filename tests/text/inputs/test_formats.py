@@ -105,6 +105,7 @@ def test_nested_keys_and_raw_values(tmp_path, name, group):
     [
         ('\ufeffid,text\r\n1,"a,b"\r\n,\r\n\r\n2,c', {}, None),
         ('id, text\n1, "a,b"\n2, c\n', {}, None),
+        ('id, text\n1,"a,b"\n2, c\n', {}, None),
         ("sep=;\nid;text\n1;a,b\n2;c\n", {}, None),
         ('id,text\n1,"a,b"\n\ufeffid,text\n2,c\n', {}, None),
         ("id;text\n1;a,b\n2;c\n", {"csv_delimiter": ";"}, "give --csv-delimiter ';'"),
