@@ -13,12 +13,12 @@ from numpy.typing import DTypeLike
 from indexed.errors import IndexedWarning, InputError, OptionError
 from indexed.format import npy, paths
 from indexed.format.dtypes import MEGATRON_CODES, checked_cast, token_dtype
-from indexed.format.flat import BLOCK_TOKENS, FlatFile, check_flat_target, check_local, flat_dtype
+from indexed.format.flat import BLOCK_TOKENS, FlatFile, check_flat_target, flat_dtype
 from indexed.format.index import Index
 from indexed.format.index_writer import BLOCK_ITEMS, IndexSpool
 from indexed.format.manifest import Manifest, Tables, Totals, file_blocks, manifest_of, write_manifest
 from indexed.format.merge import merge
-from indexed.storage.atomic import StrPath, publish_together, staging_folder, sync
+from indexed.storage.atomic import StrPath, check_local, publish_together, staging_folder, sync
 
 FORMATS = ("indexed", "flat", "npy")
 
@@ -59,6 +59,7 @@ def _runs(index: Index) -> Iterator[tuple[int, int]]:
 
 
 def _open(path: str, dtype: DTypeLike | None) -> _Tokens:
+    check_local(path)
     if os.path.isfile(paths.idx_path(paths.dataset_prefix(path))):
         index = Index(path, mmap=False, dtype=dtype)
         index.warn_of_surplus()

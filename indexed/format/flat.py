@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from indexed.errors import FormatError, MissingFileError, OptionError, OutputExistsError
 from indexed.format.manifest import Manifest, read_manifest
 from indexed.format.paths import idx_path
-from indexed.storage.atomic import StrPath
+from indexed.storage.atomic import StrPath, check_local
 from indexed.storage.source import open_source
 
 BLOCK_TOKENS = 1 << 20
@@ -17,11 +17,6 @@ BLOCK_TOKENS = 1 << 20
 
 def flat_dtype(vocab_size: int) -> np.dtype:
     return np.dtype(np.uint16 if vocab_size <= 1 << 16 else np.int32)
-
-
-def check_local(path: str) -> None:
-    if "://" in path:
-        raise OptionError(f"{path} is a URL, but this output must go to a local path: copy it afterwards")
 
 
 def check_flat_target(prefix: str) -> None:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from indexed.errors import OptionError, OutputExistsError
 from indexed.format import npy
-from indexed.format.flat import FlatFile, check_local
+from indexed.format.flat import FlatFile
 from indexed.format.paths import bin_path
 from indexed.pipeline.caps import Caps
 from indexed.pipeline.job import Job
 from indexed.pipeline.layout import Layout, RunJob, combined
 from indexed.pipeline.summary import Summary
 from indexed.pipeline.workspace import Workspace
+from indexed.storage.atomic import check_local
 from indexed.storage.cache import content_key
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source

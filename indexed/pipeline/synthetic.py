@@ -8,8 +8,8 @@ import numpy as np
 
 from indexed.errors import OptionError
 from indexed.format import npy
-from indexed.format.flat import BLOCK_TOKENS, check_local, flat_dtype
-from indexed.storage.atomic import StrPath, staging_folder
+from indexed.format.flat import BLOCK_TOKENS, flat_dtype
+from indexed.storage.atomic import StrPath, check_local, staging_folder
 
 _ZIPF_EXPONENT = 1.1
 _MAX_VOCABULARY = 1 << 24

@@ -19,8 +19,9 @@ import numpy as np
 
 from indexed.errors import FormatError
 from indexed.storage.array_file import read_arrays, write_arrays
-from indexed.storage.atomic import StrPath
+from indexed.storage.atomic import StrPath, check_local
 from indexed.storage.cache import content_key, user_cache_dir
+from indexed.storage.source import ChangedError
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ def cache_folders(cache_dir: StrPath | None, data_prefix: str | None = None) -> 
     """Where to look for an entry, in order. A new one goes to the first that can be written."""
     chosen = []
     if cache_dir is not None:
+        check_local(cache_dir)
         chosen.append(Path(cache_dir).expanduser().absolute())
     elif data_prefix is not None and "://" not in data_prefix:
         chosen.append(Path(data_prefix).absolute().with_name(FOLDER_BESIDE_DATA))
@@ -131,10 +133,10 @@ class CachedArrays:
     def _load(self, path: Path) -> Arrays | None:
         try:
             return read_arrays(str(path), mmap=self._mmap)
+        except (ChangedError, OSError):
+            pass  # Without locks, another builder may replace an entry with its equal at any moment.
         except FormatError as error:
             log.warning("%s; building it again.", error)
             with suppress(OSError):
                 path.unlink()
-        except OSError:
-            pass
         return None

@@ -7,7 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from indexed.errors import OptionError
+
 StrPath = str | os.PathLike[str]
+
+
+def check_local(path: StrPath) -> None:
+    """`Path` would make a folder called `s3:` of a URL."""
+    if "://" in os.fspath(path):
+        raise OptionError(f"{path} is a URL, but this must be a local path: copy the files there or back")
 
 
 def sync(path: StrPath) -> None:
@@ -31,6 +39,7 @@ def staging_folder(final: StrPath) -> tempfile.TemporaryDirectory[str]:
 
     A folder, because Megatron's merge_datasets.py fails on a stray file that a killed run left.
     """
+    check_local(final)
     path = Path(final)
     path.parent.mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(prefix=f".{path.name[:64]}.", dir=path.parent)

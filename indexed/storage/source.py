@@ -18,6 +18,10 @@ MAX_OPEN_FILES = 64
 _COPY_BYTES = 1 << 20
 
 
+class ChangedError(FormatError):
+    """A file is no longer the one that was opened. The new one may be sound."""
+
+
 class ByteSource(Protocol):
     path: str
     size: int
@@ -140,4 +144,4 @@ class LocalFile:
             raise self._changed()
 
     def _changed(self) -> FormatError:
-        return FormatError(f"{self.path} was changed or removed after it was opened: open it again")
+        return ChangedError(f"{self.path} was changed or removed after it was opened: open it again")

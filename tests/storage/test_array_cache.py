@@ -1,5 +1,7 @@
 import errno
+import os
 import pickle
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,6 +12,7 @@ import pytest
 
 from indexed.storage import array_cache
 from indexed.storage.array_cache import CachedArrays, cache_folders
+from indexed.storage.source import open_source
 from tests.commands import run, wait_until
 
 ARRAYS = {"a": np.arange(7, dtype=np.int16), "empty": np.empty((0, 2), np.int32), "b": np.eye(3)}
@@ -74,6 +77,22 @@ def test_builders_at_once(load, monkeypatch, tmp_path, has_locks):
         list(pool.map(lambda _: load(), range(6)))
     assert load.builds() == 1 or not has_locks
     assert len(list((tmp_path / "cache").glob("*.arrays"))) == 1
+
+
+def test_an_entry_that_is_replaced_while_it_is_opened_is_kept(load, monkeypatch, tmp_path):
+    load()
+    (entry,) = (tmp_path / "cache").iterdir()
+
+    def replaced_after_opening(path):
+        monkeypatch.setattr("indexed.storage.array_file.open_source", open_source)
+        source = open_source(path)
+        source.release()
+        os.replace(shutil.copy(entry, tmp_path / "copy"), entry)
+        return source
+
+    monkeypatch.setattr("indexed.storage.array_file.open_source", replaced_after_opening)
+    assert load()["a"].tolist() == list(range(7))
+    assert load.builds() == 1
 
 
 BUILDER = """
