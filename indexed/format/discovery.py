@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 
 from indexed.errors import MissingFileError, OptionError
-from indexed.format.paths import MASK_SUFFIX, bin_path, dataset_prefix, idx_path
+from indexed.format.paths import DATASET_ENDINGS, MASK_SUFFIX, bin_path, dataset_prefix, idx_path
 from indexed.storage.atomic import StrPath
 from indexed.storage.places import folder_entries, is_bucket, is_file, matches, resolved
 
@@ -22,9 +22,9 @@ def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None
 
 
 def find_remains(name: str) -> list[str]:
-    """The prefixes that `name` covers, with masks, and with datasets that have lost a file."""
+    """The prefixes that `name` covers, with masks, and with datasets that have lost files."""
     prefix = dataset_prefix(name.removesuffix(".manifest"))
-    if found := [prefix] if has_any_file(prefix) else _matching_prefixes(name):
+    if found := [prefix] if has_any_file(prefix) else _matching_prefixes(name, DATASET_ENDINGS):
         return found
     raise _no_dataset(name)
 
@@ -61,17 +61,17 @@ def _expand(name: str, output: StrPath | None) -> list[str]:
     return prefixes
 
 
-def _matching_prefixes(name: str) -> list[str]:
+def _matching_prefixes(name: str, endings: tuple[str, ...] = (".bin", ".idx")) -> list[str]:
     paths = folder_entries(name)
     if paths is None:
         paths = [path for pattern in (name, *_pair(name)) for path in matches(pattern)]
-    return sorted({path[:-4] for path in paths if _is_dataset_file(path)})
+    return sorted({path.rpartition(".")[0] for path in paths if path.endswith(endings) and _is_data(path)})
 
 
-def _is_dataset_file(path: str) -> bool:
+def _is_data(path: str) -> bool:
     # macOS leaves a `._NAME` beside each file that it copies to another file system.
     is_sidecar = os.path.basename(path).startswith("._")
-    return path.endswith((".bin", ".idx")) and not is_sidecar and not os.path.isdir(path)
+    return not is_sidecar and not os.path.isdir(path)
 
 
 def _pair(prefix: StrPath) -> tuple[str, str]:

@@ -15,6 +15,8 @@ from indexed.storage.places import is_file, read_bytes
 from indexed.version import __version__
 
 VERSION = 1
+# The options that a bad record's message suggests. They change nothing where no record was bad.
+REMEDIES = {"on_error", "max_record_bytes"}
 _CHECKSUM_BLOCK_BYTES = 1 << 22
 
 T = TypeVar("T")

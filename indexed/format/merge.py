@@ -11,8 +11,9 @@ from indexed.format.append import append_dataset, check_appendable, megatron_dty
 from indexed.format.discovery import find_datasets
 from indexed.format.index import Index
 from indexed.format.index_writer import IndexSpool
+from indexed.format.joinable import manifests_to_join
 from indexed.format.masks import find_masks, mask_prefix
-from indexed.format.merged_manifest import manifests_to_join, write_joined_manifest
+from indexed.format.merged_manifest import write_joined_manifest
 from indexed.format.paths import bin_path, dataset_prefix, idx_path, publish_dataset
 from indexed.storage.atomic import StrPath
 from indexed.storage.places import is_taken, remove_file, scratch_folder

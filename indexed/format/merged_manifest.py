@@ -1,14 +1,11 @@
 """The manifest of a merged dataset, joined from those of its parts."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from indexed.errors import IndexedWarning, OptionError
-from indexed.format.index import Index
+from indexed.format.joinable import Part
 from indexed.format.manifest import (
     Input,
     LineMark,
@@ -17,49 +14,9 @@ from indexed.format.manifest import (
     Tables,
     Totals,
     file_blocks,
-    manifest_of,
     read_tables,
     write_manifest,
 )
-from indexed.format.shards import check_complete, stem_of
-
-Part = tuple[str, Manifest]
-
-
-def manifests_to_join(parts: Sequence[Index]) -> list[Part] | None:
-    """Each part's prefix and manifest, or None if one has none. Refuses a mix of tokenizers."""
-    check_complete([part.prefix for part in parts])
-    known = [(part.prefix, manifest) for part in parts if (manifest := manifest_of(part))]
-    for prefix, manifest in known[1:]:
-        first_prefix, first = known[0]
-        if manifest.tokenizer.get("hash") != first.tokenizer.get("hash"):
-            raise OptionError(
-                f"{first_prefix} and {prefix} were made with different tokenizers or tokenizer options "
-                f"({first.tokenizer.get('name')}, {manifest.tokenizer.get('name')}). "
-                "If their ids do mean the same, move one manifest away"
-            )
-    _check_shards_agree(known)
-    if len({manifest.options.get("append_eod") for _, manifest in known}) > 1:
-        warnings.warn("only some of these datasets were made with --append-eod", IndexedWarning, stacklevel=3)
-    return known if len(known) == len(parts) else None
-
-
-def _check_shards_agree(parts: list[Part]) -> None:
-    """Shards of one name must come from one command, and those of one command must have one name."""
-    firsts: dict[str, tuple[str, dict[str, Any]]] = {}
-    stems: dict[str, str] = {}
-    for prefix, manifest in parts:
-        if (stem := stem_of(prefix)) is None:
-            continue
-        options = {name: value for name, value in manifest.options.items() if name != "shard"}
-        first, first_options = firsts.setdefault(stem, (prefix, options))
-        for name in sorted(options.keys() | first_options.keys()):
-            if options.get(name) != first_options.get(name):
-                raise OptionError(f"{first} and {prefix} come from different commands: {name} differs")
-        if (other := stems.setdefault(repr(options), stem)) != stem:
-            raise OptionError(
-                f"{other} and {stem} hold the same documents: pick one, as in 'FOLDER/{stem}_shard-*'"
-            )
 
 
 def _joined_inputs(parts: list[Part]) -> tuple[list[Input], list[tuple[int, int]]]:

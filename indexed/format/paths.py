@@ -7,6 +7,7 @@ from indexed.storage.places import is_file, publish_files
 
 MASK_SUFFIX = "_loss_mask"
 _PAIR = (".bin", ".idx")
+DATASET_ENDINGS = (*_PAIR, ".manifest")
 
 
 class PinnedUrl(str):

@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from indexed.errors import OptionError
-from indexed.format.merged_manifest import manifests_to_join
+from indexed.format.joinable import manifests_to_join
 from indexed.format.reader import MMapIndexedDataset
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from indexed.format.manifest import Input, Manifest
+from indexed.format.manifest import REMEDIES, Input, Manifest
 
 
 class Fingerprint(msgspec.Struct):
@@ -26,6 +26,11 @@ class Fingerprint(msgspec.Struct):
         names = sorted(self.options.keys() | earlier.options.keys())
         changed = [name for name in names if self.options.get(name) != earlier.options.get(name)]
         return ["tokenizer"] * (self.tokenizer != earlier.tokenizer) + changed
+
+    def only_remedies(self, earlier: "Fingerprint") -> bool:
+        """Whether the options give the same bytes as before, for input that had no bad record."""
+        limits = [each.options.get("max_record_bytes", 0) for each in (earlier, self)]
+        return set(self.changed_options(earlier)) <= REMEDIES and limits == sorted(limits)
 
     def unchanged_inputs(self, earlier: "Fingerprint") -> int:
         """How many of the first inputs are as they were. What a pipe holds is never known."""

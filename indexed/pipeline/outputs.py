@@ -67,7 +67,12 @@ class Output(ABC):
             manifest = self.fitting_manifest(prefix)
         except FormatError as error:
             return str(error)
-        return job.difference(Fingerprint.of(manifest)) if manifest else "it has no manifest that fits it"
+        if manifest is None:
+            return "it has no manifest that fits it"
+        earlier = Fingerprint.of(manifest)
+        if not manifest.totals.skipped and job.only_remedies(earlier):
+            earlier.options = job.options
+        return job.difference(earlier)
 
 
 class IndexedOutput(Output):

@@ -34,6 +34,7 @@ from indexed.text.sentences import load_splitter
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
 
 MORE_OPTIONS = (*READING_OPTIONS, *(each.name for group in (Shape, ChatOptions) for each in fields(group)))
+_TOKENIZER_HINT = "; a tokenizer's options go in tokenizer=load_tokenizer(...)"
 
 
 def _check_eod(tokenizer: Tokenizer) -> None:
@@ -123,7 +124,7 @@ def preprocess(
     """
     started = time.perf_counter()
     if unknown := next((name for name in options if name not in MORE_OPTIONS), None):
-        raise TypeError(f"preprocess() got an unexpected keyword argument {unknown!r}")
+        raise TypeError(f"preprocess() got an unexpected keyword argument {unknown!r}{_TOKENIZER_HINT}")
     shape, chat = Shape(**_taken(options, Shape)), ChatOptions(**_taken(options, ChatOptions))
     if keys := chat.keys():
         if (

@@ -15,9 +15,6 @@ from indexed.pipeline.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-# These change nothing in units that had no bad record.
-_REMEDIES = {"on_error", "max_record_bytes"}
-
 
 def _holds(path: Path, offset: int, block: Block, *, trusted: bool) -> bool:
     if not path.exists() or path.stat().st_size < offset + block.size:
@@ -44,6 +41,14 @@ def _intact(space: Workspace) -> Iterator[UnitReport]:
         yield report
 
 
+def _follows_the_advice(space: Workspace, job: Fingerprint, earlier: Fingerprint) -> bool:
+    """After a bad record the user was told to mend the file or give a flag, so that change is no slip."""
+    if not (space.stopped.exists() and job.only_remedies(earlier)):
+        return False
+    begun = 1 + max(report.source for report in read_reports(space.journal))
+    return [each.path for each in job.inputs[:begun]] == [each.path for each in earlier.inputs[:begun]]
+
+
 def reusable_units(space: Workspace, job: Fingerprint, *, force: bool) -> Iterator[UnitReport]:
     earlier = read_fingerprint(space.journal)
     if earlier is not None and next(read_reports(space.journal), None):
@@ -52,12 +57,10 @@ def reusable_units(space: Workspace, job: Fingerprint, *, force: bool) -> Iterat
             difference = f"the engine was {earlier.engine} and is now the reference"
         if difference is None:
             return _intact(space)
-        if space.stopped.exists():
-            # The user was told to mend the input or to give a flag, so a change is expected.
-            if set(job.changed_options(earlier)) <= _REMEDIES and job.engine == earlier.engine:
-                inputs, limit = job.unchanged_inputs(earlier), "max_record_bytes"
-                if job.options[limit] >= earlier.options[limit]:
-                    return takewhile(lambda unit: unit.source < inputs and not unit.problems, _intact(space))
+        if _follows_the_advice(space, job, earlier):
+            if job.engine == earlier.engine:
+                inputs = job.unchanged_inputs(earlier)
+                return takewhile(lambda unit: unit.source < inputs and not unit.problems, _intact(space))
         elif not force and all(source.size is not None for source in earlier.inputs):
             raise OutputExistsError(
                 f"{space.root} holds unfinished work of another job: {difference}. "

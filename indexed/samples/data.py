@@ -2,7 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,15 +13,19 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xxhash
 
-from indexed.errors import OptionError
+from indexed.errors import FormatError, IndexedWarning, OptionError
 from indexed.format.discovery import find_datasets
 from indexed.format.manifest import manifest_of
+from indexed.format.paths import dataset_prefix
 from indexed.format.reader import MMapIndexedDataset
 from indexed.format.sharded import ShardedDataset
+from indexed.format.shards import check_complete
 from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
 from indexed.storage.atomic import StrPath
 from indexed.storage.s3_source import S3Object
 from indexed.storage.source import ByteSource
+from indexed.text.tokenizer.base import Tokenizer
+from indexed.text.tokenizer.recorded import look_different
 
 Data = MMapIndexedDataset | ShardedDataset
 DataLike = Data | StrPath | Sequence[StrPath]
@@ -38,7 +44,10 @@ def open_data(data: DataLike, *, mmap: bool = True) -> Data:
     if isinstance(data, MMapIndexedDataset | ShardedDataset):
         found = data
     else:
-        shards = [MMapIndexedDataset(f"{prefix}.idx", mmap=mmap) for prefix in find_datasets(data)]
+        prefixes, names = find_datasets(data), [data] if isinstance(data, str | os.PathLike) else data
+        if len(prefixes) == 1 and prefixes[0] not in map(dataset_prefix, names):
+            check_complete(prefixes)  # A folder or glob stands for all the shards.
+        shards = [MMapIndexedDataset(f"{prefix}.idx", mmap=mmap) for prefix in prefixes]
         found = shards[0] if len(shards) == 1 else ShardedDataset(shards)
     if found.dtype.kind not in "iu":
         raise OptionError(f"{found.path_prefix} holds {found.dtype}, not token ids")
@@ -53,6 +62,27 @@ def recorded_tokenizer(data: Data) -> dict[str, Any]:
     """What the manifest says of the tokenizer, such as `special_ids`. Empty if there is none."""
     manifest = manifest_of(shards_of(data)[0].index)
     return manifest.tokenizer if manifest else {}
+
+
+def _known_tokenizer(data: Data) -> dict[str, Any]:
+    with suppress(FormatError):  # Training needs no manifest, so a damaged one must not stop it.
+        return recorded_tokenizer(data)
+    return {}
+
+
+def checked_tokenizer(tokenizer: Tokenizer, data: Data) -> Tokenizer:
+    """`tokenizer`, after a warning if the data was made with another."""
+    if look_different(tokenizer.identity(), recorded := _known_tokenizer(data)):
+        message = f"{data.path_prefix} was made with {recorded['name']}, but {tokenizer.name} was given"
+        warnings.warn(message, IndexedWarning, stacklevel=3)
+    return tokenizer
+
+
+def warn_of_mixed_tokenizers(datasets: Iterable[Data]) -> None:
+    known = [(data.path_prefix, recorded) for data in datasets if (recorded := _known_tokenizer(data))]
+    if odd := next((each for each in known if look_different(each[1], known[0][1])), None):
+        made = " and ".join(f"{prefix} with {recorded['name']}" for prefix, recorded in (known[0], odd))
+        warnings.warn(f"the data was made with different tokenizers: {made}", IndexedWarning, stacklevel=4)
 
 
 def _hash(source: ByteSource) -> Arrays:

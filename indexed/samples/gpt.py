@@ -8,7 +8,7 @@ import numpy as np
 from indexed.errors import IndexedWarning, OptionError
 from indexed.order.gpt import Documents
 from indexed.samples.base import Item, SampleDataset, whole_number
-from indexed.samples.data import Data, DataLike, open_data, recorded_tokenizer
+from indexed.samples.data import Data, DataLike, checked_tokenizer, open_data, recorded_tokenizer
 from indexed.samples.gpt_fim import check_rate, fim_rule
 from indexed.samples.gpt_items import ItemMaker
 from indexed.samples.windows import Windows
@@ -85,7 +85,7 @@ class GPTDataset(SampleDataset):
         self.data = open_data(data)
         self._fim = None
         if fim_rate or reset_position_ids or reset_attention_mask or eod_mask_loss:
-            loaded = None if tokenizer is None else load_tokenizer(tokenizer)
+            loaded = None if tokenizer is None else checked_tokenizer(load_tokenizer(tokenizer), self.data)
             eod = _find_eod(self.data, loaded) if eod is None else whole_number("eod", eod, at_least=0)
             if fim_rate and loaded is not None:
                 self._fim = fim_rule(loaded, fim_tokens, eod=eod, rate=fim_rate, spm_rate=fim_spm_rate)

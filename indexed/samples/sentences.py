@@ -13,7 +13,7 @@ from indexed.noise.masked_lm import Masking, Vocabulary
 from indexed.order.sentences import LONGEST_SENTENCE, UNLIMITED, sentence_map
 from indexed.rng.twister import Words, mt19937
 from indexed.samples.base import SampleDataset, whole_number
-from indexed.samples.data import Data, array_digest, cached_indices, recorded_tokenizer
+from indexed.samples.data import Data, array_digest, cached_indices, checked_tokenizer, recorded_tokenizer
 from indexed.storage.array_cache import Arrays, CachedArrays
 from indexed.storage.atomic import StrPath
 from indexed.storage.cache import content_key
@@ -150,7 +150,7 @@ def masking_tokenizer(tokenizer: StrPath | Tokenizer | None, data: Data) -> Toke
         name = recorded_tokenizer(data).get("name")
         made_with = f" (the data was made with {name!r})" if name else ""
         raise OptionError(f"masking needs the whole vocabulary: pass tokenizer={made_with}")
-    return load_tokenizer(tokenizer)
+    return checked_tokenizer(load_tokenizer(tokenizer), data)
 
 
 def special_ids_of(tokenizer: Tokenizer, given: Mapping[str, int] | None, *needed: str) -> dict[str, Any]:

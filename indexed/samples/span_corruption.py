@@ -7,7 +7,7 @@ import numpy as np
 from indexed.errors import OptionError, TokenizerError
 from indexed.noise.spans import corrupt_spans, noise_counts, random_spans_noise_mask, window_length
 from indexed.samples.base import Item, SampleDataset, whole_number
-from indexed.samples.data import Data, DataLike, open_data, recorded_tokenizer
+from indexed.samples.data import Data, DataLike, checked_tokenizer, open_data, recorded_tokenizer
 from indexed.samples.windows import Windows
 from indexed.storage.atomic import StrPath
 from indexed.storage.cache import content_key
@@ -81,7 +81,7 @@ def _special_ids(
     spans: int,
 ) -> tuple[np.ndarray, int]:
     if tokenizer is not None:
-        loaded = load_tokenizer(tokenizer)
+        loaded = checked_tokenizer(load_tokenizer(tokenizer), data)
         sentinels = loaded.sentinels if sentinels is None else sentinels
         known = {"eos": loaded.eos, "eod": loaded.eod}
     else:

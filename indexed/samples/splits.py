@@ -14,7 +14,7 @@ from indexed.order.split import SPLIT_NAMES
 from indexed.order.split_plan import SplitPlan, plan_own_split, plan_shared_splits
 from indexed.samples.base import SampleDataset, whole_number
 from indexed.samples.blended import BlendedDataset, blend_demand
-from indexed.samples.data import Data, DataLike, open_data
+from indexed.samples.data import Data, DataLike, open_data, warn_of_mixed_tokenizers
 from indexed.storage.atomic import StrPath
 
 Blend = DataLike | Sequence[DataLike] | Mapping[Any, float]
@@ -49,9 +49,10 @@ def build_splits(
     """
     if "documents" in options:
         raise OptionError("build_splits chooses the documents itself: use split, not documents")
+    plans = plan_splits(dataset_class, data, split=split, num_samples=num_samples, mmap=mmap)
+    warn_of_mixed_tokenizers(dict.fromkeys(one for _, sources in filter(None, plans) for one in sources.data))
     train, valid, test = (
-        planned and build_split(dataset_class, *planned, cache_dir, mmap, options)
-        for planned in plan_splits(dataset_class, data, split=split, num_samples=num_samples, mmap=mmap)
+        planned and build_split(dataset_class, *planned, cache_dir, mmap, options) for planned in plans
     )
     return train, valid, test
 

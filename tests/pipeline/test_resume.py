@@ -155,6 +155,10 @@ def test_after_a_bad_record_only_the_mended_file_is_done_again(expected):
         build()
     with pytest.raises(InputError):
         build("skip/o")
+    with pytest.raises(OutputExistsError, match="append_eod was False"):
+        build("skip/o", on_error="skip", append_eod=True)
+    with pytest.raises(OutputExistsError, match=r"b\.jsonl\.gz was .*a\.jsonl"):
+        indexed.preprocess("in/b.jsonl.gz", "skip/o", tokenizer="bytes", json_keys=KEYS)
     assert first_progress(prefix="skip/o", on_error="skip") > 100
 
     Path("in/b.jsonl.gz").write_bytes(good)

@@ -1,10 +1,11 @@
 import gzip
 import json
+import os
 
 import pytest
 
 import indexed
-from indexed.errors import InputError, MissingFileError, OptionError
+from indexed.errors import IndexedWarning, InputError, MissingFileError, OptionError, OutputExistsError
 from indexed.format.manifest import read_manifest, read_tables
 from tests.commands import pair_bytes, write_jsonl
 
@@ -87,3 +88,35 @@ def test_a_merge_refuses_missing_or_foreign_shards(tmp_path, inputs):
 def test_mistakes(tmp_path, inputs, options):
     with pytest.raises(OptionError, match="--shard"):
         build(inputs, tmp_path / "o", **options)
+
+
+def test_shards_of_two_versions_of_a_file_are_refused(tmp_path):
+    texts = [f"text {number}" for number in range(10, 50)]
+    for number, order in enumerate((texts, texts[::-1])):
+        os.utime(source := write_jsonl(tmp_path / "a.jsonl", order), (number, number))
+        build(source, tmp_path / "parts/o", shard=f"{number}/2")
+    with pytest.raises(OptionError, match="different modification times"):
+        indexed.merge(tmp_path / "parts", tmp_path / "merged")
+
+
+def test_a_folder_must_hold_each_shard_and_no_merge_of_them(tmp_path, inputs):
+    first = build(inputs, tmp_path / "parts/o", shard="0/2").datasets[0].prefix
+    assert len(indexed.GPTDataset(first, seq_length=8))
+    with pytest.raises(MissingFileError, match="--shard 1/2"):
+        indexed.GPTDataset(tmp_path / "parts", seq_length=8)
+    build(inputs, tmp_path / "parts/o", shard="1/2")
+    indexed.merge(tmp_path / "parts", tmp_path / "parts/all")
+    with pytest.warns(IndexedWarning, match="documents appear twice"):
+        indexed.GPTDataset(tmp_path / "parts", seq_length=8)
+
+
+def test_skipping_in_one_shard_keeps_the_others(tmp_path):
+    (source := tmp_path / "a.jsonl").write_text('{"text": "a"}\n' * 90 + "{\n")
+    build(source, tmp_path / "parts/o", shard="0/2", on_error="stop")
+    assert [build(source, tmp_path / "parts/o", shard=f"{n}/2").already_finished for n in (0, 1)] == [
+        True,
+        False,
+    ]
+    assert read_manifest(indexed.merge(tmp_path / "parts", tmp_path / "merged")).totals.documents == 90
+    with pytest.raises(OutputExistsError, match="on_error was 'skip'"):
+        build(source, tmp_path / "parts/o", shard="1/2", on_error="stop")

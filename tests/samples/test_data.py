@@ -1,13 +1,18 @@
 import os
 import pickle
+import warnings
 
 import numpy as np
 import pytest
 
 import indexed
-from indexed.errors import OptionError
+from indexed.curriculum import analyze
+from indexed.errors import IndexedWarning, OptionError
+from indexed.retro import Project
 from indexed.samples import data as data_module
 from indexed.samples.data import cached_indices, open_data
+from tests import models
+from tests.commands import write_jsonl
 from tests.datasets import write_dataset
 
 
@@ -58,3 +63,40 @@ def test_a_large_index_is_hashed_once_unless_it_is_replaced(tmp_path, monkeypatc
         write_dataset(prefix, [[[1]], [[2, 3]]])
         os.utime(f"{prefix}.idx", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert key(prefix) != first
+
+
+def test_a_tokenizer_that_contradicts_the_manifest_gets_a_warning(tmp_path):
+    source, t5 = (
+        write_jsonl(tmp_path / "a.jsonl", ["Some words in a row. " * 9] * 9),
+        models.folder(models.T5),
+    )
+    plain, fitting = (
+        indexed.preprocess(source, tmp_path / name, tokenizer=tokenizer, workers=1).datasets[0].prefix
+        for name, tokenizer in (("plain", "bytes"), ("t5", t5))
+    )
+    with pytest.warns(IndexedWarning, match="was made with bytes, but"):
+        indexed.SpanCorruptionDataset(plain, seq_length=16, tokenizer=t5)
+    with pytest.warns(IndexedWarning, match="was made with bytes, but"):
+        indexed.GPTDataset(plain, seq_length=16, tokenizer=t5, eod_mask_loss=True)
+    with pytest.warns(IndexedWarning, match="different tokenizers"):
+        indexed.build_splits(indexed.GPTDataset, [plain, fitting], split="1", seq_length=16)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", IndexedWarning)
+        indexed.SpanCorruptionDataset(fitting, seq_length=16, tokenizer=t5)
+        indexed.SpanCorruptionDataset(
+            plain, seq_length=16, tokenizer=indexed.load_tokenizer("bytes", extra_ids=9)
+        )
+
+
+def test_a_url_never_becomes_a_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data, url = write_dataset("a", [[[1] * 99]]), "s3://bucket/x"
+    for call in (
+        lambda: indexed.GPTDataset(data, seq_length=8, cache_dir=url),
+        lambda: indexed.convert(url, "f.bin", to="flat"),
+        lambda: analyze([1], url, metrics=["seqlen"]),
+        lambda: Project(url, data, seq_length=64),
+    ):
+        with pytest.raises(OptionError, match="must be a local path"):
+            call()
+    assert not os.path.exists("s3:")

@@ -22,6 +22,7 @@ FORMAT_NAMES = sorted({*FORMATS.values(), "json"})
 STDIN = "/dev/stdin"
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".bz2": "bzip2"}
 _OUTPUT_ENDINGS = (".bin", ".idx", ".manifest", ".arrays", ".partial")
+_NPY_BUILD = {"train.npy", "val.npy", "meta.json"}
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ def files_under(folder: str) -> list[str]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not _is_own_or_hidden(name))
+        if set(names) >= _NPY_BUILD:
+            names = list(set(names) - _NPY_BUILD)
         found += (os.path.join(parent, name) for name in names if not _is_own_or_hidden(name))
     return sorted(found)
 

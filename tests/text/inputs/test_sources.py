@@ -64,3 +64,10 @@ def test_a_link_back_to_a_folder_repeats_nothing(folder):
 def test_a_file_named_twice_is_pointed_out(folder, caplog):
     assert names(["a.txt", "*.txt"]) == ["a.txt", "a.txt"]
     assert "named 2 times" in caplog.text
+
+
+def test_a_build_of_rows_is_no_input(tmp_path):
+    for name in ("meta.json", "build/meta.json", "build/train.npy", "build/val.npy"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert [source.path for source in find_sources(tmp_path)] == [str(tmp_path / "meta.json")]

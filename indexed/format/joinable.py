@@ -1,0 +1,85 @@
+"""Whether datasets belong together, as far as their names and manifests tell."""
+
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from indexed.errors import IndexedWarning, OptionError
+from indexed.format.index import Index
+from indexed.format.manifest import (
+    REMEDIES,
+    Manifest,
+    manifest_of,
+)
+from indexed.format.shards import check_complete, stem_of
+
+Part = tuple[str, Manifest]
+
+
+def manifests_to_join(parts: Sequence[Index]) -> list[Part] | None:
+    """Each part's prefix and manifest, or None if one has none. Refuses a mix of tokenizers."""
+    check_complete([part.prefix for part in parts])
+    known = [(part.prefix, manifest) for part in parts if (manifest := manifest_of(part))]
+    for prefix, manifest in known[1:]:
+        first_prefix, first = known[0]
+        if manifest.tokenizer.get("hash") != first.tokenizer.get("hash"):
+            raise OptionError(
+                f"{first_prefix} and {prefix} were made with different tokenizers or tokenizer options "
+                f"({first.tokenizer.get('name')}, {manifest.tokenizer.get('name')}). "
+                "If their ids do mean the same, move one manifest away"
+            )
+    _check_shards_agree(known)
+    _check_versions_agree(known)
+    _warn_of_a_merge_among_its_shards(known)
+    if len({manifest.options.get("append_eod") for _, manifest in known}) > 1:
+        warnings.warn("only some of these datasets were made with --append-eod", IndexedWarning, stacklevel=3)
+    return known if len(known) == len(parts) else None
+
+
+def _without(manifest: Manifest, *names: str) -> dict[str, Any]:
+    return {name: value for name, value in manifest.options.items() if name not in {*names, *REMEDIES}}
+
+
+def _check_versions_agree(parts: list[Part]) -> None:
+    """Two shards that divide a file must have read the same one, which its size alone does not show."""
+    ends = [(prefix, manifest.inputs) for prefix, manifest in parts if manifest.inputs and stem_of(prefix)]
+    for (first, (*_, tail)), (second, (head, *_)) in pairwise(ends):
+        if tail.share and head.share and tail.share[1] == head.share[0] and tail.version != head.version:
+            cause = f"{first} and {second} read {head.path} with different modification times or versions"
+            if tail.path == head.path:
+                raise OptionError(
+                    f"{cause}: run the earlier shards again. If they read copies with the same content, "
+                    "move one manifest away"
+                )
+            warnings.warn(f"{cause}: make sure that its content was the same", IndexedWarning, stacklevel=4)
+
+
+def _warn_of_a_merge_among_its_shards(parts: list[Part]) -> None:
+    def readings(manifest: Manifest) -> set[tuple[str, str | None, str]]:
+        options = repr(sorted(_without(manifest, "shard", "shard_inputs").items()))
+        return {(each.path, each.version, options) for each in manifest.inputs}
+
+    sharded = set().union(*(readings(manifest) for prefix, manifest in parts if stem_of(prefix)))
+    for prefix, manifest in parts:
+        if sharded and not stem_of(prefix) and sharded & readings(manifest):
+            message = f"{prefix} comes from the same input as the shards beside it, so documents appear twice"
+            warnings.warn(message, IndexedWarning, stacklevel=4)
+
+
+def _check_shards_agree(parts: list[Part]) -> None:
+    """Shards of one name must come from one command, and those of one command must have one name."""
+    firsts: dict[str, tuple[str, dict[str, Any]]] = {}
+    stems: dict[str, str] = {}
+    for prefix, manifest in parts:
+        if (stem := stem_of(prefix)) is None:
+            continue
+        options = _without(manifest, "shard")
+        first, first_options = firsts.setdefault(stem, (prefix, options))
+        for name in sorted(options.keys() | first_options.keys()):
+            if options.get(name) != first_options.get(name):
+                raise OptionError(f"{first} and {prefix} come from different commands: {name} differs")
+        if (other := stems.setdefault(repr(options), stem)) != stem:
+            raise OptionError(
+                f"{other} and {stem} hold the same documents: pick one, as in 'FOLDER/{stem}_shard-*'"
+            )
