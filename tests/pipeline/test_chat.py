@@ -5,6 +5,7 @@ from itertools import groupby
 import pyarrow
 import pytest
 from pyarrow import parquet
+from tokenizers import AddedToken
 from transformers import AutoTokenizer
 
 import indexed
@@ -187,10 +188,11 @@ def test_bad_conversations_have_a_line_and_can_be_skipped(tmp_path):
             InputError,
             ":1: .*hides what",
         ),
+        ({"chat_template": "{{ 1 // (5 - messages | length) }}" + MARKED}, InputError, ":1: .*by zero"),
         ({"prompt_key": "p"}, OptionError, "--completion-key"),
         ({"split_sentences": True}, OptionError, "none of"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_cannot_work_says_why(tmp_path, options, error, cause):
     with pytest.raises(error, match=cause):
@@ -225,3 +227,81 @@ def test_resume_shards_and_merge_carry_the_mask(tmp_path, small_units):
 def test_a_template_that_writes_the_date_gets_the_one_in_the_manifest(tmp_path, auto):
     tokens, _ = build(tmp_path, [CHAT], chat_template="{{ strftime_now('%Y-%m-%d') }}" + MARKED)
     assert auto.decode(tokens[0]).startswith(read_manifest(tokens.path_prefix).options["chat_date"])
+
+
+@pytest.mark.parametrize(
+    ("turn", "expected"),
+    [
+        ("{% generation %} {{ m.content | trim }} {% endgeneration %}<|im_end|>", " {} <|im_end|>"),
+        (
+            "{% generation %}{{ m.content | trim }}{{ '<|endoftext|>' if messages[2] }}"
+            "{% endgeneration %}<|im_end|>",
+            "{}<|endoftext|><|im_end|>",
+        ),
+        ("{% generation %}{{ m.content | trim }}<|im_end|>{% endgeneration %}<|endoftext|>", "{}<|im_end|>"),
+    ],
+    ids=range(3),
+)
+def test_markers_are_extended_to_the_end_of_the_turn_and_no_further(tmp_path, auto, turn, expected):
+    template = HEAD + "{% if m.role == 'assistant' %}" + turn + "{% else %}" + BODY + "{% endif %}" + PROMPT
+    tokens, mask = build(tmp_path, [CHAT], chat_template=template)
+    assert trained(auto, tokens[0], mask[0]) == [expected.format(said) for said in ("Hello.", "So long")]
+
+
+def test_an_earlier_turn_may_end_in_another_token(tmp_path, auto):
+    ending = "{% endgeneration %}{{ '<|endoftext|>' if loop.last else '<|im_end|>' }}"
+    tokens, mask = build(
+        tmp_path, [CHAT], chat_template=MARKED.replace("<|im_end|>{% endgeneration %}", ending)
+    )
+    assert trained(auto, tokens[0], mask[0]) == [" Hello. <|im_end|>", "So long<|endoftext|>"]
+
+
+def call_of(**arguments):
+    return {"role": "assistant", "content": "", "tool_calls": [{"arguments": arguments}]}
+
+
+def test_reasoning_that_only_the_last_turn_keeps(tmp_path, auto):
+    thought = "{% if loop.last and m.role == 'assistant' %}({{ m.reasoning_content }}){% endif %}"
+    template = HEAD + thought + "{{ m.tool_calls | tojson(false) if m.tool_calls }}" + BODY + PROMPT
+    earlier, last = (CHAT[at] | {"reasoning_content": "hm"} for at in (2, 4))
+    chat = [CHAT[1], call_of(n=1), {"role": "tool", "content": "2"}, earlier, CHAT[3], last]
+    tokens, mask = build(tmp_path, [chat], chat_template=template)
+    assert tokens[0].tolist() == auto.apply_chat_template(chat, chat_template=template, return_dict=False)
+    said = ['[{"arguments": {"n": 1}}]', " Hello. ", "(hm)So long"]
+    assert trained(auto, tokens[0], mask[0]) == [f"{each}<|im_end|>" for each in said]
+
+
+def test_a_tool_call_that_the_template_leaves_out_is_a_bad_record(tmp_path):
+    with pytest.raises(InputError, match=":1: message 2 is a tool call"):
+        build(tmp_path, [[CHAT[1], call_of(n=1)]])
+
+
+def test_parquet_lends_no_call_the_arguments_of_another(tmp_path):
+    chats = [[CHAT[1], call_of(n=1)], [CHAT[1], call_of(city="Rome")]]
+    template = HEAD + "{{ m.tool_calls | tojson if m.tool_calls }}" + BODY + PROMPT
+    tokens, _ = build(tmp_path, chats, chat_template=template)
+    parquet.write_table(pyarrow.table({"m": chats}), tmp_path / "a.parquet")
+    options = {"tokenizer": models.folder(models.SMOL), "chat_key": "m", "chat_template": template}
+    made = indexed.preprocess(tmp_path / "a.parquet", tmp_path / "p", **options).datasets[0]
+    assert pair_bytes(made.prefix) == pair_bytes(tokens.path_prefix)
+
+
+def test_a_role_token_that_swallows_white_space_is_not_trained_on(tmp_path, cli):
+    own = AutoTokenizer.from_pretrained(models.folder(models.SMOL))
+    own.add_tokens([AddedToken("<|assistant|>", rstrip=True, special=True)], special_tokens=True)
+    own.save_pretrained(tmp_path / "own")
+    template = "{% for m in messages %}<|{{ m.role }}|>" + BODY + "{% endfor %}"
+    tokens, mask = build(tmp_path, [CHAT], tokenizer=tmp_path / "own", chat_template=template)
+    assert trained(own, tokens[0], mask[0]) == ["Hello. <|im_end|>", "So long<|im_end|>"]
+    words = [
+        "plan",
+        "--data-path",
+        tokens.path_prefix,
+        "--split",
+        1,
+        "--seq-length",
+        8,
+        "--global-batch-size",
+        1,
+    ]
+    assert ["ignore the loss mask" in cli(*words, *more)[2] for more in ([], ["--packed"])] == [True, False]

@@ -62,4 +62,10 @@ class MaskMaker:
             if len(ends) and ends[-1] == total:
                 return ends - sizes, ends, in_bytes
         offsets = np.array(self._tokenizer.offsets(text), np.int64).reshape(-1, 2)
-        return offsets[:, 0], offsets[:, 1], places
+        starts, ends = offsets.T
+        # A role's token may swallow the white space with which the assistant starts.
+        for token in ends.searchsorted(places[::2], "right").tolist():
+            spelling = text[starts[token] : ends[token]].rstrip() if token < len(ends) else ""
+            if spelling.lstrip() in self._tokenizer.special_strings:
+                ends[token] = starts[token] + len(spelling)
+        return starts, ends, places

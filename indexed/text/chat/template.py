@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping
 from datetime import date
-from functools import partial
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
@@ -23,6 +22,18 @@ def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
+def _tojson(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
+) -> str:
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
 class Template:
     """With `has_markers`, rendered text has OPEN and CLOSE around what the template marks as generated."""
 
@@ -30,12 +41,12 @@ class Template:
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+        sandbox.filters["tojson"] = _tojson
         sandbox.filters["generated"] = lambda text: f"{OPEN}{text}{CLOSE}"
         marked, count = _GENERATION.subn(
             lambda m: m[1] + ("endfilter" if m[2] else "filter generated") + m[3], source
         )
-        self.has_markers = count > 0
+        self.has_markers, self.knows_tool_calls = count > 0, "tool_calls" in source
         try:
             self._template = sandbox.from_string(marked)
         except TemplateError as error:
@@ -46,5 +57,5 @@ class Template:
     def render(self, messages: list[Message], *, prompt: bool = False) -> str:
         try:
             return self._template.render(self._names, messages=messages, add_generation_prompt=prompt)
-        except (TemplateError, TypeError, ValueError, LookupError) as error:
+        except Exception as error:  # A template is a program, and can fail in any way.
             raise BadRecord(f"the chat template refuses this conversation: {error}") from None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from indexed.errors import TokenizerError
-from indexed.text.chat.messages import Conversation
+from indexed.text.chat.messages import Conversation, Message
 from indexed.text.chat.template import CLOSE, OPEN, Template
 from indexed.text.inputs.records import BadRecord
 
@@ -49,18 +49,26 @@ class TurnFinder:
                 f"the chat template writes nothing that ends the assistant's turn: add it, or {_ADVICE}"
             )
         # Some templates end the last turn with another token than the earlier ones.
-        self._turn_end = re.compile(rf"\s*?(?:{re.escape(self._ending)}|{special})")
+        self._turn_end = re.compile(rf"\s*?(?:{re.escape(self._ending.lstrip())}|{special})")
+        self._specials = tuple(special_strings)
 
     def __call__(self, conversation: Conversation) -> Rendered:
         messages, trained = conversation
         if any(OPEN in (said := str(message.get("content"))) or CLOSE in said for message in messages):
             raise BadRecord("a message holds U+FDD0 or U+FDD1, which are not characters")
+        if not self._template.knows_tool_calls:
+            for number in trained:
+                if (
+                    messages[number].get("tool_calls")
+                    and not str(messages[number].get("content", "")).strip()
+                ):
+                    raise BadRecord(
+                        f"message {number + 1} is a tool call, which the chat template leaves out"
+                    )
         text, marked = _unmarked(self._template.render(messages))
         if not self._template.has_markers:
             spans = self._by_marking(conversation, text)
-            return Rendered(
-                text, spans or [self._by_prompt(conversation, text, number) for number in trained]
-            )
+            return Rendered(text, spans or [self._one_turn(messages, text, number) for number in trained])
         turns = [number for number, message in enumerate(messages) if message["role"] == "assistant"]
         if not marked or (len(trained) < len(turns) != len(marked)):
             raise BadRecord("the template's generation markers do not tell which text to train on")
@@ -70,10 +78,15 @@ class TurnFinder:
 
     def _with_ending(self, text: str, start: int, end: int) -> int:
         """Markers often leave the end-of-turn token out."""
-        is_left_out = not text[start:end].rstrip().endswith(self._ending) and text.startswith(
-            self._ending, end
-        )
-        return end + len(self._ending) * is_left_out
+        said, ending = text[start:end].rstrip(), self._turn_end.match(text, end)
+        if not ending or said.endswith(self._ending.lstrip()):
+            return end
+        # After a special token of the turn's own, such as the end of a tool call, the next may start a turn.
+        return end if said.endswith(self._specials) and ending[0] != self._ending else ending.end()
+
+    def _one_turn(self, messages: list[Message], text: str, number: int) -> Span:
+        spans = self._by_marking(Conversation(messages, [number]), text)
+        return spans[0] if spans else self._by_prompt(messages, text, number)
 
     def _by_marking(self, conversation: Conversation, text: str) -> list[Span] | None:
         """Render again with marks in the messages. That settles it if the marks change nothing else."""
@@ -96,16 +109,20 @@ class TurnFinder:
             spans.append((start - len(lead) * text.endswith(lead, 0, start), ending.end()))
         return spans
 
-    def _by_prompt(self, conversation: Conversation, text: str, number: int) -> Span:
+    def _by_prompt(self, messages: list[Message], text: str, number: int) -> Span:
         """For a turn that the template rewrites: it starts where the prompt for it ends."""
-        prompt = self._template.render(conversation.messages[:number], prompt=True)
-        through = self._template.render(conversation.messages[: number + 1])
-        end = through.rfind(self._ending, len(prompt)) + len(self._ending)
-        if end < len(prompt) + len(self._ending) or not (
-            through.startswith(prompt) and text.startswith(through[:end])
-        ):
-            raise BadRecord(
-                f"the chat template rewrites message {number + 1} in a way that hides what "
-                f"the assistant said: {_ADVICE}"
-            )
-        return len(prompt), end
+        prompt = self._template.render(messages[:number], prompt=True)
+        through, start = self._template.render(messages[: number + 1]), len(prompt)
+        last = through.rfind(self._ending, start)
+        if last >= 0 and through.startswith(prompt) and text.startswith(prompt):
+            as_last = through[start : last + len(self._ending)]
+            if text.startswith(as_last, start):
+                return start, start + len(as_last)
+            # Templates for reasoning keep it in the last turn alone, in front of what is said.
+            end = text.find(self._ending, start)
+            if end > start and as_last.endswith(text[start : end + len(self._ending)]):
+                return start, end + len(self._ending)
+        raise BadRecord(
+            f"the chat template rewrites message {number + 1} in a way that hides what "
+            f"the assistant said: {_ADVICE}"
+        )

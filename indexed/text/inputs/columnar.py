@@ -184,6 +184,13 @@ def table_units(
     return _dealt(source, _arrow_batches(source, options), 0, size, start, stop)
 
 
+def _without_nulls(value: Any) -> Any:
+    """Arrow gives each object every field that any other has, such as another tool's arguments."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
 class TableReader:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
@@ -206,7 +213,7 @@ class TableReader:
 
         def one(row: int) -> tuple[Any, ...]:
             try:
-                return checked([column[row].as_py() for column in table.columns], options)
+                return checked([_without_nulls(column[row].as_py()) for column in table.columns], options)
             except UnicodeDecodeError:
                 raise BadRecord("a string that is not valid utf-8") from None
 
@@ -214,6 +221,8 @@ class TableReader:
             records = Records([column.to_pylist() for column in table.columns], rows, len(rows))
         except UnicodeDecodeError:
             return Records.one_by_one(enumerate(rows), one, keys=len(options.keys), line_count=len(rows))
+        if options.raw_values:
+            records.columns = list(map(_without_nulls, records.columns))
         is_plain = all(set(map(type, column)) == {str} for column in records.columns)
         if is_plain and table.nbytes <= options.max_record_bytes:
             return records
