@@ -11,13 +11,12 @@ from indexed.curriculum.measuring import Pass, Values, blanks
 from indexed.curriculum.metrics import FREQUENCIES, NEED_FREQUENCIES, Metric, built_in, check_fits
 from indexed.curriculum.parts import Part, all_parts, join_parts, write_part
 from indexed.curriculum.samples import TrainingSamples, read_batch
+from indexed.curriculum.stamps import describe_data, is_of_other_data, write_stamp
 from indexed.errors import MissingFileError, OptionError
 from indexed.executors.base import Executor
 from indexed.executors.choice import choose_executor
 from indexed.samples.base import whole_number
-from indexed.samples.data import array_digest
-from indexed.storage.atomic import StrPath
-from indexed.storage.cache import content_key
+from indexed.storage.atomic import StrPath, check_local
 
 VOCABULARY_MULTIPLE = 128
 
@@ -59,7 +58,7 @@ class _Analysis:
         return results
 
     def map(self, parts: Sequence[Part], executor: Executor) -> None:
-        work, data = self.plan(self.asked, self._stored_frequencies()), self._describe_data()
+        work, data = self.plan(self.asked, self._stored_frequencies()), describe_data(self.dataset)
         for values, part in zip(
             work.run([p.samples for p in parts], executor, self.progress), parts, strict=True
         ):
@@ -67,15 +66,14 @@ class _Analysis:
                 write_part(self.save, data, metric, part, values[metric.name])
 
     def reduce(self, parts: Sequence[Part]) -> Values:
-        work, data = self.plan(self.asked, self._stored_frequencies()), self._describe_data()
+        work, data = self.plan(self.asked, self._stored_frequencies()), describe_data(self.dataset)
         values = {m.name: join_parts(self.save, data, m, parts, work.blank[m.name]) for m in work.metrics}
         return self._written(work, values)
 
     def _written(self, work: Pass, values: Values) -> Values:
         for metric in work.metrics:
-            (write_accumulated if metric.accumulate else write_per_sample)(
-                self.save, metric.name, values[metric.name]
-            )
+            write = write_accumulated if metric.accumulate else write_per_sample
+            write_stamp(*write(self.save, metric.name, values[metric.name]), self.dataset)
         return values
 
     def _stored_frequencies(self) -> np.ndarray | None:
@@ -93,15 +91,12 @@ class _Analysis:
             raise OptionError(
                 f"{prefix} is for a vocabulary of {len(frequencies) - 1}, not {self.vocab_size}"
             )
+        if is_of_other_data(prefix, frequencies, self.dataset):
+            raise OptionError(
+                f"{prefix} is stale, as it counts other samples: map and reduce {FREQUENCIES} again, "
+                "or delete the measured.stamp beside it to use it all the same"
+            )
         return frequencies
-
-    def _describe_data(self) -> str:
-        """A fingerprint covers the order alone, so some of the tokens are added."""
-        count = len(self.dataset)
-        batch = read_batch(self.dataset, np.linspace(0, count - 1, 8, dtype=np.int64))
-        text = batch.get("text") if isinstance(batch, dict) else batch
-        tokens = array_digest(text) if isinstance(text, np.ndarray) and text.dtype.kind in "iu" else None
-        return content_key([getattr(self.dataset, "fingerprint", None), count, tokens])
 
 
 def analyze(
@@ -127,6 +122,7 @@ def analyze(
     of a `TrainingSamples`. `task="map"` measures only the parts of `worker_id` and returns nothing;
     `task="reduce"` joins those of all `num_workers`, each of which has `num_threads` parts.
     """
+    check_local(save)
     asked = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
     names = [metric.name if isinstance(metric, Metric) else metric for metric in asked]
     if not names or len(set(names)) < len(names):

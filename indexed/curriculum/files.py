@@ -39,11 +39,14 @@ def write_items(
         builder.add_documents(numbers, lengths, sequences_per_document=[len(lengths)] + [0] * is_joined)
 
 
-def write_accumulated(save: StrPath, metric: str, total: np.ndarray) -> None:
-    write_items(metric_prefix(save, metric, "metric_value"), total, [len(total)])
+def write_accumulated(save: StrPath, metric: str, total: np.ndarray) -> tuple[str, np.ndarray]:
+    """Returns the file's prefix and numbers."""
+    write_items(prefix := metric_prefix(save, metric, "metric_value"), total, [len(total)])
+    return prefix, total
 
 
-def write_per_sample(save: StrPath, metric: str, values: np.ndarray) -> None:
+def write_per_sample(save: StrPath, metric: str, values: np.ndarray) -> tuple[str, np.ndarray]:
+    """Returns the prefix and numbers of the ranking."""
     order = np.argsort(values, kind="stable")
     ascending = values[order]
     starts = np.flatnonzero(np.concatenate([[True], ascending[1:] != ascending[:-1]]))
@@ -61,3 +64,4 @@ def write_per_sample(save: StrPath, metric: str, values: np.ndarray) -> None:
         Path(f"{metric_prefix(save, metric, what)}.idx").unlink(missing_ok=True)
     for what, (numbers, lengths) in files.items():
         write_items(metric_prefix(save, metric, what), numbers, lengths)
+    return metric_prefix(save, metric, "index_to_sample"), order

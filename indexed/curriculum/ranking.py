@@ -7,6 +7,7 @@ import numpy as np
 
 from indexed.curriculum.files import MERGED, open_numbers, read_numbers
 from indexed.curriculum.pacing import required
+from indexed.curriculum.stamps import is_of_other_data
 from indexed.errors import OptionError
 from indexed.format.paths import dataset_prefix
 from indexed.samples.data import array_digest
@@ -15,13 +16,17 @@ from indexed.samples.data import array_digest
 class Ranking:
     """The sample numbers from easy to hard. A difficulty admits the first so many."""
 
-    def __init__(self, config: Mapping[str, Any], samples: int) -> None:
+    def __init__(self, config: Mapping[str, Any], samples: int, dataset: Any) -> None:
         prefix = dataset_prefix(required(config, "index_to_sample_path"))
         self.order = read_numbers(prefix)
         if len(self.order) != samples or not 0 <= self.order.min() <= self.order.max() < samples:
             raise OptionError(
                 f"{prefix} ranks {len(self.order):,} samples, numbered up to {self.order.max(initial=0):,}, "
                 f"but the dataset has {samples:,}: analyze it with the same options as training uses"
+            )
+        if is_of_other_data(prefix, self.order, dataset):
+            raise OptionError(
+                f"{prefix} ranks other samples: analyze with the same data, seed and options as training uses"
             )
         self._high, self._values = required(config, "max_difficulty"), None
         self.digest = array_digest(self.order.astype(np.int64))

@@ -58,7 +58,7 @@ class CurriculumSampler:
             try:
                 self._pacings[name] = Pacing(config)
                 if required(config, "clustering_type") != "single_cluster":
-                    rankings[name] = Ranking(config, length)
+                    rankings[name] = Ranking(config, length, dataset_or_length)
                     self._order[f"ranking by {name}"] = content_key(rankings[name].digest)
             except OptionError as error:
                 raise OptionError(f"curriculum metric {name}: {error}") from None

@@ -11,7 +11,7 @@ from megatron.core.datasets.indexed_dataset import IndexedDataset
 
 import indexed
 from indexed.compat.legacy import dataset_utils, gpt_dataset, host
-from indexed.curriculum import Metric, TrainingSamples, analyze
+from indexed.curriculum import CurriculumSampler, Metric, TrainingSamples, analyze
 from indexed.errors import FormatError, IndexedWarning, MissingFileError, OptionError
 from tests import deepspeed_oracle as oracle
 from tests.commands import pair_bytes, write_jsonl
@@ -213,3 +213,24 @@ def test_threads_give_the_values_of_processes(tmp_path, prefix, monkeypatch):
         threaded = analyze(samples, tmp_path / "threads", **options)
     samples.reads_without_gil = False
     np.testing.assert_equal(threaded, analyze(samples, tmp_path / "processes", **options))
+
+
+def test_results_from_other_samples_are_refused(tmp_path, prefix):
+    samples, other = samples_of(prefix), samples_of(prefix, seed=7)
+    analyze(samples, tmp_path, metrics=["vocab_rarity"], workers=1)
+    with pytest.raises(OptionError, match="counts other samples"):
+        analyze(other, tmp_path, metrics=["vocab_rarity"], task="map")
+    config = {
+        "index_to_sample_path": tmp_path / "vocab_rarity/vocab_rarity_index_to_sample_percentile_merged",
+        "difficulty_type": "percentile",
+        "clustering_type": "schedule_based",
+        "min_difficulty": 10,
+        "max_difficulty": 100,
+        "schedule_type": "fixed_linear",
+        "schedule_config": {"total_curriculum_step": 9, "difficulty_step": 10},
+    }
+    options = {"metrics": {"vocab_rarity": config}, "micro_batch_size": 2}
+    first = next(iter(CurriculumSampler(samples, **options)))
+    assert next(iter(CurriculumSampler(len(samples), **options))) == first
+    with pytest.raises(OptionError, match="ranks other samples"):
+        CurriculumSampler(other, **options)
