@@ -14,9 +14,16 @@ from indexed.order.blend import check_weights
 from indexed.order.gpt import count_tokens
 from indexed.order.split import SPLIT_NAMES, split_fractions, split_ranges
 from indexed.samples.base import whole_number
-from indexed.samples.data import Data, _file_digest, open_data, recorded_tokenizer, shards_of
+from indexed.samples.data import (
+    Data,
+    _file_digest,
+    checked_tokenizer,
+    open_data,
+    recorded_tokenizer,
+    shards_of,
+)
 from indexed.storage.array_cache import cache_folders
-from indexed.storage.atomic import StrPath, atomic_write
+from indexed.storage.atomic import StrPath, atomic_write, check_local
 from indexed.storage.cache import content_key
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
@@ -55,6 +62,7 @@ class Project:
     bert_tokenizer: Any = None
 
     def __post_init__(self) -> None:
+        check_local(self.folder)
         settle = vars(self).update
         settle(folder=Path(self.folder).expanduser().absolute())
         for name in ("seq_length", "chunk_length", "block_size", "doc_block_size"):
@@ -123,12 +131,15 @@ class Project:
     @cached_property
     def gpt(self) -> Tokenizer:
         if self.tokenizer is not None:
-            return load_tokenizer(**self.tokenizer)
+            given = load_tokenizer(**self.tokenizer)
+            for data in self.datasets:
+                checked_tokenizer(given, data)
+            return given
         recorded = [identity for identity in map(recorded_tokenizer, self.datasets) if identity]
         if len({identity.get("hash") for identity in recorded}) > 1:
             names = ", ".join(str(identity.get("name")) for identity in recorded)
             raise TokenizerError(f"the datasets were made with different tokenizers ({names}): use one")
-        return reload_tokenizer(recorded[0] if recorded else {})
+        return reload_tokenizer(recorded[0] if recorded else {}, "--retro-gpt-tokenizer-model")
 
     @cached_property
     def bert(self) -> Tokenizer:
@@ -168,10 +179,17 @@ class Project:
         return {"train": train, "valid": evaluations * valid, "test": test}
 
     def write_config(self, neighbor_dirs: Mapping[str, str | None] | None = None) -> None:
-        """`neighbor_dirs` names each split's folder under query/. Without it, the saved names stay."""
+        """`neighbor_dirs` names each split's folder under query/. Without it, saved ones that fit stay."""
+        tokenizers = self.tokenizer_facts
+        queries = content_key(
+            [self.data_keys, [*self.data.values()], tokenizers, self.sample_counts, self.block_size]
+            + [getattr(self, name) for name in _SAVED_AS_GPT]
+        )
         if neighbor_dirs is None:
-            exists = (self.folder / "config.json").exists()
-            neighbor_dirs = read_config(self.folder).get("retro_neighbor_dirs", {}) if exists else {}
+            saved = read_config(self.folder) if (self.folder / "config.json").exists() else {}
+            # Megatron's reader would pair the new samples with the old neighbours.
+            is_current = saved.get("indexed", {}).get("queries") == queries
+            neighbor_dirs = saved.get("retro_neighbor_dirs", {}) if is_current else {}
         gpt, bert = self.gpt.identity()["arguments"], self.bert.identity()["arguments"]
         settings = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
         config = {f"retro_gpt_{name}": getattr(self, name) for name in _SAVED_AS_GPT} | {
@@ -188,7 +206,7 @@ class Project:
             "retro_bert_vocab_file": bert.get("vocab_file"),
             "retro_block_size": self.block_size,
             "retro_neighbor_dirs": {split: neighbor_dirs.get(split) for split in SPLIT_NAMES},
-            "indexed": {"settings": settings, "tokenizer_facts": self.tokenizer_facts},
+            "indexed": {"settings": settings, "tokenizer_facts": tokenizers, "queries": queries},
         }
         with atomic_write(self.folder / "config.json") as file:
             file.write(json.dumps(config, indent=4, sort_keys=True).encode())

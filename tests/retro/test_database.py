@@ -17,6 +17,7 @@ from indexed.retro.chunks import ChunkTable
 from indexed.retro.db import build_db, merge_db
 from indexed.retro.db_blocks import individual_blocks
 from indexed.retro.db_text import BertLengths, ChunkDecoder
+from indexed.retro.project import read_config
 from indexed.retro.queries import Queries
 from indexed.text.engines import choose_engine
 from indexed.text.tokenizer import load_tokenizer
@@ -218,7 +219,11 @@ def test_a_missing_neighbor_is_padding(small):
 def test_changed_settings_and_tokens_are_never_served_stale(small, tmp_path):
     build_db(project := small())
     with_neighbors(project)
+    names = read_config(project.folder)["retro_neighbor_dirs"]
     replace(project, seed=1).write_config()
+    with pytest.raises(MissingFileError, match="run query-neighbors"):
+        RetroDataset(project.folder)
+    replace(project, seed=1).write_config(names)
     with pytest.raises(OptionError, match="other data or settings"):
         RetroDataset(project.folder)
     changed = replace(project, chunk_length=8, doc_block_size=5)

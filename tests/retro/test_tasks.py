@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import indexed
-from indexed.errors import FormatError, MissingFileError, OptionError
+from indexed.errors import FormatError, IndexedWarning, MissingFileError, OptionError, TokenizerError
 from indexed.retro import Project, RetroDataset, build
 from indexed.retro.tasks import TASKS
+from tests import models
 from tests.commands import ROOT, run, write_jsonl
+from tests.datasets import write_dataset
 
 KEEP = {"index_delete_training_embeddings": False, "index_delete_added_codes": False}
 SETTINGS = {"seq_length": 32, "chunk_length": 8, "split": "8,2,0", "block_size": 150, "train_samples": 50}
@@ -198,3 +200,42 @@ def test_the_example(tmp_path):
     assert result.returncode == 0, result.stderr
     assert len(re.findall(r"^chunk: .{20,}\nneighbour: .{5,}$", result.stdout, re.M)) == 4
     assert not list(tmp_path.iterdir())
+
+
+def test_the_config_names_no_neighbours_of_other_samples(project, blend):
+    def saved():
+        return json.loads((project.folder / "config.json").read_text())["retro_neighbor_dirs"]["train"]
+
+    found = build(project, embedder=EMBED)["neighbor_dirs"]["train"]
+    build(project, tasks="db-build")
+    assert saved() == found
+    build(Project(project.folder, blend, bert_tokenizer="bytes", seed=7, **SETTINGS), tasks="db-build")
+    assert saved() is None
+
+
+def lettered(tmp_path, documents, **settings):
+    """Each document repeats a letter of its own, in several sequences."""
+    prefix = write_dataset(tmp_path / "a", [[[97 + number] * 16] * 6 for number in range(documents)])
+    settings = SETTINGS | {"split": "1", "tokenizer": "bytes", "bert_tokenizer": "bytes"} | settings
+    return Project(tmp_path / "project", prefix, **settings)
+
+
+def test_no_neighbour_is_another_sequence_of_the_samples_document(tmp_path):
+    build(project := lettered(tmp_path, 12), embedder=EMBED)
+    dataset = RetroDataset(project.folder)
+    for item in map(dataset.__getitem__, range(len(dataset))):
+        letters = set(item["neighbor_tokens"][..., 0].ravel().tolist())
+        assert 256 not in letters and not letters & set(item["text"].tolist())
+
+
+def test_a_build_that_finds_no_neighbours_says_so(tmp_path):
+    with pytest.warns(IndexedWarning, match="100% of the first train chunks have no neighbour"):
+        build(lettered(tmp_path, 1), embedder=EMBED)
+
+
+def test_the_gpt_tokenizer_is_checked_against_the_manifest(tmp_path, blend):
+    with pytest.raises(TokenizerError, match="give --retro-gpt-tokenizer-model"):
+        build(lettered(tmp_path, 2, tokenizer=None), tasks="db-build")
+    wrong = Project(tmp_path, blend, tokenizer=models.folder(models.GPT2), bert_tokenizer="bytes", **SETTINGS)
+    with pytest.warns(IndexedWarning, match="was made with bytes, but"):
+        build(wrong, tasks="db-build")
