@@ -24,7 +24,11 @@ class Served(NamedTuple):
         return len(self.datasets[0] if self.blend is None else self.blend[0])
 
     def locate(self, index: int) -> tuple[int, int]:
-        return (0, index) if self.blend is None else (self.blend[0].item(index), self.blend[1].item(index))
+        if self.blend is None:
+            return 0, index
+        owner = self.blend[0].item(index)
+        # In the older generation's blend, a dataset that runs out starts again.
+        return owner, self.blend[1].item(index) % len(self.datasets[owner])
 
 
 def _serve_older(run: TrainingRun, split: Split) -> Served:

@@ -12,7 +12,7 @@ from indexed.compat.legacy import helpers
 from indexed.compat.legacy.blendable_dataset import BlendableDataset
 from indexed.compat.legacy.gpt_dataset import GPTDataset, build_train_valid_test_datasets
 from indexed.compat.legacy.indexed_dataset import MMapIndexedDataset
-from indexed.errors import FormatError, MissingFileError, OptionError, TokenizerError
+from indexed.errors import FormatError, IndexedWarning, MissingFileError, OptionError, TokenizerError
 
 
 def build(blend, sizes=(100, 10, 10), split="1,1,1", seed=7, **options):
@@ -65,11 +65,14 @@ def test_blend(prefixes):
     assert (own[0], len(own[1]), texts(own[2])) == (None, 11, megatron_texts(prefixes[1], range(10), 10))
 
 
-def test_a_blend_of_many_widens_and_a_short_child_fails_late():
+def test_a_blend_of_many_widens_and_a_short_child_starts_again():
     assert BlendableDataset([[{}]] * 300, [1] * 300)[299]["dataset_idx"] == 299
-    blend = BlendableDataset([[{}], [{}, {}]], [1, 1], 4)
-    with pytest.raises(IndexError):
-        blend[2]
+    children = [[{"n": 0}], [{"n": 1}, {"n": 2}]]
+    blend = BlendableDataset(children, [1, 1], 4)
+    for items in ([blend[at] for at in range(4)], blend.__getitems__(range(4))):
+        assert [item["n"] for item in items] == [0, 1, 0, 2]
+    with pytest.warns(IndexedWarning, match="dataset 0 is too short"):
+        BlendableDataset(children, [1, 1], 40)
 
 
 def test_doc_ids(prefixes):
