@@ -99,3 +99,10 @@ def document_blocks(index: Index) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             stops[inside] = sums[ends[inside] - (done + 1)]
             done, tokens = done + len(lengths), int(sums[-1])
         yield ends, np.diff(stops, prepend=0)
+
+
+def check_lengths(index: Index) -> None:
+    """Opening looks only at the ends of an index, so the damage between them shows here."""
+    tokens = sum(int(sizes.sum()) for _, sizes in document_blocks(index))
+    if tokens != index.token_count:
+        raise index.damaged(f"its lengths add up to {tokens:,} tokens, not {index.token_count:,}")

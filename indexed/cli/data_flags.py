@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from indexed.cli.tokenizer_flags import tokenizer_from_flags
-from indexed.samples.data import Data, open_data, recorded_tokenizer
+from indexed.samples.data import Data, checked_tokenizer, open_data, recorded_tokenizer
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 
@@ -41,5 +41,5 @@ def names_a_tokenizer(args: argparse.Namespace) -> bool:
 def tokenizer_for(args: argparse.Namespace, data: Data, *, legacy: bool = False) -> Tokenizer:
     """The tokenizer that the flags name, else the one in the manifest."""
     if names_a_tokenizer(args):
-        return tokenizer_from_flags(args, legacy=legacy)
+        return checked_tokenizer(tokenizer_from_flags(args, legacy=legacy), data)
     return reload_tokenizer(recorded_tokenizer(data))

@@ -20,7 +20,8 @@ from indexed.cli.tokenizer_flags import tokenizer_from_flags
 from indexed.cli.trace_page import write_page
 from indexed.cli.trace_text import TracedSample, print_sample, summary, unread_heading, unread_title
 from indexed.errors import OptionError, TokenizerError
-from indexed.samples.data import Data, recorded_tokenizer
+from indexed.format.paths import DATASET_ENDINGS
+from indexed.samples.data import Data, checked_tokenizer, recorded_tokenizer
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 
@@ -64,13 +65,15 @@ def _check(args: argparse.Namespace, searches: bool) -> None:
         )
     if args.html and os.path.isdir(args.html):
         raise OptionError(f"--html {args.html} is a folder: give a file's name")
+    if args.html and args.html.endswith(DATASET_ENDINGS):
+        raise OptionError(f"--html {args.html} has the name of a dataset's file: end it in .html")
 
 
 def _tokenizers(args: argparse.Namespace) -> Callable[[Data], Tokenizer | None]:
     """The flags' tokenizer for all datasets, or each one's own. Only a search for text must have one."""
     if names_a_tokenizer(args):
         named = cache(lambda: tokenizer_from_flags(args, legacy=args.generation == "legacy"))
-        return lambda data: named()
+        return cache(lambda data: checked_tokenizer(named(), data))
     loaded: dict[str | None, Tokenizer | None] = {}
 
     @cache
@@ -140,7 +143,8 @@ def run(args: argparse.Namespace) -> None:
     search, outcome, steps = Search(trace), None, list(map(trace.positions_of, args.step or ()))
     if searches:
         outcome = _search(args, trace, search, tokenizer_of)
-        positions, notes = outcome.positions, list(summary(outcome, args.text))
+        is_narrowed = bool(args.step) or args.rank is not None
+        positions, notes = outcome.positions, list(summary(outcome, args.text, is_narrowed=is_narrowed))
     else:
         positions = np.concatenate(steps)
         positions = positions[trace.choose(None, args.rank, positions)]

@@ -43,7 +43,7 @@ def unread_title(unread: Unread) -> str:
     return f"document {unread.document} of {unread.dataset}{source}: {unread.reason}"
 
 
-def summary(outcome: Outcome, phrase: str | None) -> Iterator[str]:
+def summary(outcome: Outcome, phrase: str | None, *, is_narrowed: bool) -> Iterator[str]:
     if phrase is not None:
         times, documents = counted(outcome.occurrences, "time"), counted(outcome.documents, "document")
         yield f"{phrase!r} occurs {times}, in {documents}."
@@ -51,7 +51,8 @@ def summary(outcome: Outcome, phrase: str | None) -> Iterator[str]:
         shown = len(outcome.positions)
         more = f" The first {shown:,} follow; --limit sets how many." if shown < outcome.samples else ""
         samples, steps = counted(outcome.samples, "sample"), counted(outcome.steps, "step")
-        yield f"Training reads it in {samples}, at {steps}.{more}"
+        reader = "The chosen steps and ranks read" if is_narrowed else "Training reads"
+        yield f"{reader} it in {samples}, at {steps}.{more}"
 
 
 def unread_heading(outcome: Outcome) -> str:

@@ -284,3 +284,9 @@ def test_mixed_tokenizers_are_named(cli, tmp_path):
 def test_mistakes(cli, sets, flags, cause):
     status, output, errors = cli(*PLAN, *RUN, *filled(sets, flags))
     assert status and not output and cause in errors
+
+
+def test_a_dataset_is_known_under_any_spelling(cli, sets):
+    same = sets[0].replace("/set0", "/./set0")
+    assert "more than one entry" in cli(*PLAN, *RUN, "--data-path", 1, sets[0], 1, same, "--split", 1)[2]
+    assert "uses training data" in cli(*PLAN, *RUN, "--train-data-path", sets[0], "--test-data-path", same)[2]

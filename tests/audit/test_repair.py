@@ -22,7 +22,7 @@ from tests.audit.damage import (  # noqa: F401
     texts,
     write,
 )
-from tests.format.files import patch_index, write_tnt
+from tests.format.files import patch_index, write_mmap, write_tnt
 
 in_small_blocks = pytest.mark.usefixtures("small_blocks")
 
@@ -336,3 +336,37 @@ def test_the_words(tmp_path, cli, monkeypatch):
         "  Kept the 1 whole document before the cut",
         "  Lost: 2 documents (1:3) at and beyond the cut, with 3 tokens",
     ]
+
+
+@in_small_blocks
+@pytest.mark.parametrize(("counted", "doubled"), [(range(15), False), (range(26), False), ((), True)])
+def test_uncounted_eods_in_a_cut_file_that_does_not_start_with_the_sign(
+    tmp_path, mend, new, counted, doubled
+):
+    made = [[[*document[0], *[EOD] * doubled]] for document in documents(30)]
+    prefix = damage.write_uncounted(tmp_path / "a", made, counted=counted)
+    cut(f"{prefix}.bin", 2 * len(made[-1][0]) + 2)
+    mend(prefix)
+    assert files_of(new) == files_of(write(tmp_path / "sound", made[:-2]))
+
+
+def test_eods_that_fit_no_sequence_are_not_blamed_on_the_cut(tmp_path, refusal):
+    prefix = damage.write_uncounted(tmp_path / "a", documents(40, sentences=3), ends=[0])
+    cut(f"{prefix}.bin", 160)
+    assert "lengths may be wrong too" in refusal(prefix, "--eod", EOD)
+
+
+def test_a_cut_index_that_never_had_boundaries(tmp_path, mend, new):
+    made = documents()
+    cut(write_mmap(tmp_path / "a", damage.sequences_of(made), doc_idx=[0]) + ".idx", 30)
+    mend(tmp_path / "a", "--eod", EOD)
+    assert files_of(new) == files_of(write(tmp_path / "sound", made))
+
+
+def test_halves_of_wider_ids_are_not_taken_for_eods(tmp_path, mend, refusal, new):
+    made = [[[*document[0], 0]] for document in documents(eod=False)]
+    sound = files_of(prefix := DIALECTS["int32"](tmp_path / "a", made))
+    os.remove(f"{prefix}.idx")
+    assert "give a wider --dtype" in refusal(prefix, "--eod", 0, "--dtype", "uint16")
+    mend(prefix, "--eod", 0, "--dtype", "int32")
+    assert files_of(new) == sound

@@ -4,6 +4,7 @@ import re
 import sys
 from html.parser import HTMLParser
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from tests import models
 from tests.audit.runs import LENGTH, answer, batch_sizes, core_splits, served, write_sets
 from tests.commands import run, write_jsonl
 from tests.datasets import write_dataset
+from tests.format.files import patch_index
 from tests.text.tokenizer.samples import write_ranks
 
 TRACE = ["trace", "--seq-length", LENGTH, "--split", "8,2"]
@@ -366,6 +368,8 @@ def test_uneven_cyclic_epochs_are_flagged(cli, sets):
         ("--document 1", "--dataset must name"),
         ("--document 40 --dataset 0", "no document 40"),
         ("--document 4 --dataset 1", "is empty"),
+        ("--step 1 --html set0.bin", "end it in .html"),
+        (f"--text 日本語 --tokenizer {models.T5}", "has no tokens for part of"),
         ("--text a", "give --tokenizer"),
         ("--text= --tokenizer bytes", "give some text"),
     ],
@@ -375,3 +379,52 @@ def test_mistakes(cli, sets, flags, cause):
         *TRACE, "--global-batch-size", 4, "--data-path", sets[0], sets[2], *flags.split()
     )
     assert status and not output and cause in errors
+
+
+@pytest.fixture
+def lines(tmp_path):
+    """Ten documents of four sequences, and the flags of a run that has all but the last two sequences."""
+    texts = [[f"<{document} {part}>" + "." * document for part in range(4)] for document in range(10)]
+    source = write_jsonl(tmp_path / "a.jsonl", texts)
+    prefix = indexed.preprocess(source, tmp_path / "a", tokenizer="bytes", workers=1).datasets[0].prefix
+    words = ["--seq-length", LENGTH, "--split", "95,5", "--global-batch-size", 2, "--train-iters", 60]
+    return prefix, ["trace", *words, "--data-path", prefix]
+
+
+def test_a_search_says_only_what_holds(cli, lines):
+    _, words = lines
+    assert "document 9 of" in (out := cli(*words, "--text", "<9 3>")[1]) and "outside the train split" in out
+    assert "Training reads it in" in cli(*words, "--text", "<9 1>")[1]
+    assert "The chosen steps and ranks read it in" in cli(*words, "--text", "<9 1>", "--step", 1)[1]
+
+
+def test_a_tokenizer_other_than_the_recorded_one_gets_a_warning(cli, lines):
+    prefix, words = lines
+    for command in ([*words, "--text", "a"], ["show", prefix]):
+        assert "was made with bytes, but" in cli(*command, "--tokenizer", models.folder(models.GPT2))[2]
+        assert "warning" not in cli(*command, "--tokenizer", "bytes")[2]
+
+
+def test_a_manifest_of_another_order_gives_no_lines(cli, lines):
+    prefix, words = lines
+    assert "a.jsonl:1" in cli(*words, "--document", 0)[1]
+    sequences, manifest = (
+        [row.tolist() for row in indexed.MMapIndexedDataset(prefix)[:]][::-1],
+        Path(f"{prefix}.manifest"),
+    )
+    recorded = manifest.read_bytes()
+    write_dataset(prefix, [sequences[at : at + 4] for at in range(0, 40, 4)], dtype=np.uint16)
+    manifest.write_bytes(recorded)
+    _, out, errors = cli(*words, "--document", 0)
+    assert "a.jsonl" not in out and "no source lines" in errors
+
+
+@pytest.mark.parametrize(
+    ("offset", "cause"), [(34 + 4 * 5 + 3, "add up to"), (34 + 12 * 40 + 8 * 4, "boundaries")]
+)
+def test_damage_inside_the_index_stops_plan_and_trace(cli, lines, offset, cause):
+    prefix, words = lines
+    patch_index(prefix, offset, 0x7F, "B")
+    for command in ([*words, "--step", 1], [*words, "--document", 3], ["plan", *words[1:]]):
+        status, _, errors = cli(*command)
+        assert status == 1 and cause in errors

@@ -317,3 +317,12 @@ def test_ranges_and_cursors_equal_their_naive_versions():
             np.concatenate(list(map(cursor, pieces))).tolist()
             == np.searchsorted(edges, values, "right").tolist()
         )
+
+
+def test_a_manifest_that_has_lost_both_files(tmp_path, cli):
+    write(tmp_path / "a", documents())
+    prefix = preprocess(tmp_path / "b", texts(8))
+    for ending in (".bin", ".idx"):
+        Path(prefix + ending).unlink()
+    status, out, _ = cli("verify", tmp_path)
+    assert status == 1 and f"{prefix}.bin" in out

@@ -11,12 +11,13 @@ from indexed.audit.damage.findings import Kind, counted
 from indexed.audit.damage.record import Record
 from indexed.audit.damage.remains import Remains, running_sums
 from indexed.audit.damage.survey import Survey
-from indexed.audit.damage.tokens import Tokens
+from indexed.audit.damage.tokens import WINDOW_TOKENS, Tokens
 from indexed.errors import FormatError
 from indexed.format.index_writer import IndexSpool
 
 # Fewer may all end in one id by chance, as sentences do in a full stop.
 _TELLING_SEQUENCES = 16
+_SPARE_BITS = 5  # No vocabulary needs more than this many beyond 16.
 
 
 def refusal(cause: str) -> FormatError:
@@ -46,6 +47,7 @@ class Outline:
     # Whether some document ends are not the stored ones. Empty documents there have left no trace.
     has_new_ends: bool = False
     has_new_lengths: bool = False
+    ends_at: int | None = None  # The id by which lost ends were found among the stored sequences.
     steps: list[str] = field(default_factory=list)
 
     def spool(self) -> IndexSpool:
@@ -86,7 +88,7 @@ def _lost_ends(
     if not index.stores_documents:
         yield from each
         return
-    if index.is_cut and index.header.columns["documents"].count - index.stored("documents") == 1:
+    if index.is_cut and 0 < index.stored("documents") == index.header.columns["documents"].count - 1:
         yield np.array([index.sequences])
         return
     outline.has_new_ends = True
@@ -110,6 +112,26 @@ def _lost_ends(
         raise refusal(f"the last sequence of {survey.prefix} does not end in id {eod}: check --eod")
     outline.steps.append(f"Ended a document after each sequence that ends in id {eod}")
     yield from (counts[ids == eod] for counts, ids in _last_ids(index, tokens, stop))
+    outline.ends_at = eod
+
+
+def _check_eods_fit(tokens: Tokens, eod: int, documents: int) -> None:
+    """A cut file's size cannot vouch for the lengths. A document may have a second EOD, or start with one."""
+    if sum(ends.size for ends in tokens.ends_after(eod)) > 2 * documents + 1:
+        raise refusal(
+            f"id {eod} mostly stands inside the sequences of {tokens.source.path}, so their "
+            "lengths may be wrong too. Without the .idx, `indexed convert --to indexed` cuts at each one"
+        )
+
+
+def _check_width(tokens: Tokens) -> None:
+    """Wider ids, read in halves, also end in a 0."""
+    upper_halves = tokens.stored(0, min(tokens.count, WINDOW_TOKENS))[1::2]
+    if upper_halves.size >= _TELLING_SEQUENCES and not (upper_halves >> _SPARE_BITS).any():
+        raise refusal(
+            f"read as {tokens.dtype}, every second id of {tokens.source.path} is 0 or nearly so: "
+            "give a wider --dtype"
+        )
 
 
 def outline_from_index(
@@ -134,6 +156,8 @@ def outline_from_index(
                     outline.sequences, outline.documents = int(ends[-1]), spool.documents
     with closing(outline.spool()) as spool:
         outline.tokens = spool.tokens
+    if outline.ends_at is not None and not survey.record and room < index.tokens:
+        _check_eods_fit(tokens, outline.ends_at, outline.documents)
     if survey.uncounted:
         outline.steps.append(f"Counted the EOD in {counted(survey.uncounted.count, 'document')}")
     if survey.kinds(index.idx.path) & {Kind.WRAPPED_POINTERS, Kind.POINTERS}:
@@ -159,6 +183,8 @@ def outline_from_eods(
             f"read as {tokens.dtype}, {path} does not end in id {eod}: check --eod and --dtype. "
             "If the file is cut, `indexed convert --to indexed` keeps its unfinished end as a document"
         )
+    if eod == 0 and record is None:
+        _check_width(tokens)
     outline = Outline(folder, has_new_ends=True, has_new_lengths=True)
     with closing(outline.spool()) as spool:
         for ends in tokens.ends_after(eod):

@@ -14,7 +14,7 @@ from indexed.audit.damage.tokens import Tokens
 
 # What a change of reading wastes.
 _STEP_DOCUMENTS = 1 << 10
-# A cut file's size cannot confirm the sign, so this many documents must show it beyond doubt.
+# A cut file's size cannot confirm the sign, so this many documents must show which id is the EOD.
 _WITNESSES = 8
 
 
@@ -26,7 +26,7 @@ class _Walk:
     def __init__(self, index: Remains, tokens: Tokens, eod: int, *, is_cut: bool) -> None:
         self._index, self._tokens, self._eod, self._is_cut = index, tokens, eod, is_cut
         self._is_uncounted = True
-        self.added = self.witnesses = 0
+        self.added = self.witnesses = self.counted = 0
         self.first_sequence = index.sequences
 
     def lengths(self) -> Iterator[np.ndarray]:
@@ -55,6 +55,7 @@ class _Walk:
                     raise _Contradiction
                 flags[done : done + agreed] = self._is_uncounted
                 self.added += agreed * self._is_uncounted
+                self.counted += agreed * (not self._is_uncounted and not self.added)
                 if has_switched := (done := done + agreed) < stop:
                     self._is_uncounted = not self._is_uncounted
         return flags
@@ -65,8 +66,8 @@ class _Walk:
         places = places[places < self._tokens.count]
         misses = np.flatnonzero(self._tokens.at(places) != self._eod)
         if self._is_uncounted and self.witnesses < _WITNESSES:
-            hits = places[: misses[0]] if misses.size else places
-            self.witnesses += int(np.count_nonzero(self._tokens.at(hits - 1) != self._eod))
+            stored_lasts = ends[: misses[0] if misses.size else places.size] - 1
+            self.witnesses += int(np.count_nonzero(self._tokens.at(stored_lasts) != self._eod))
         return int(misses[0]) if misses.size else ends.size if self._is_cut else places.size
 
 
@@ -96,8 +97,9 @@ def find_uncounted_eods(index: Remains, tokens: Tokens) -> UncountedEods | None:
     """For an index with sound lengths and boundaries, whose .bin has another size than they call for."""
     if tokens.dtype.kind == "f" or index.has_shapes or not index.tokens:
         return None
-    # The file ends in the EOD unless it is cut.
-    for place, is_cut in ((tokens.count - 1, False), (_after_first_document(index), True)):
+    # The file ends in the EOD unless it is cut. The first document has it after its end, or at its end.
+    after_first = _after_first_document(index)
+    for place, is_cut in ((tokens.count - 1, False), (after_first, True), (after_first - 1, True)):
         if not 0 < place < tokens.count:
             continue
         walk = _Walk(index, tokens, eod := tokens.item(place), is_cut=is_cut)
@@ -105,7 +107,7 @@ def find_uncounted_eods(index: Remains, tokens: Tokens) -> UncountedEods | None:
             needed = sum(int(lengths.sum()) for lengths in walk.lengths()) * tokens.dtype.itemsize
         except _Contradiction:
             continue
-        size = tokens.source.size
-        if (needed > size and walk.witnesses >= _WITNESSES) if is_cut else (needed == size and walk.added):
+        size, is_proven = tokens.source.size, walk.witnesses and walk.witnesses + walk.counted >= _WITNESSES
+        if (needed > size and is_proven) if is_cut else (needed == size and walk.added):
             return UncountedEods(index, tokens, eod, walk.added, walk.first_sequence, is_cut)
     return None

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from indexed.audit.companions import companions
 from indexed.audit.runs.budget import SplitBudget
 from indexed.audit.runs.training_run import Blend, Split, TrainingRun
-from indexed.samples.data import recorded_tokenizer
+from indexed.samples.data import Data, recorded_tokenizer, shards_of
+from indexed.storage.places import resolved
 
 HEAVY_REPETITION_EPOCHS = 4
 _NAMED_AT_MOST = 3
@@ -16,14 +18,21 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _repetition(train: SplitBudget) -> Iterator[str]:
+def _files(data: Data) -> tuple[str, ...]:
+    """The same for any spelling of a path."""
+    return tuple(resolved(shard.index.idx.path) for shard in shards_of(data))
+
+
+def _repetition(split: Split, train: SplitBudget) -> Iterator[str]:
     epochs: defaultdict[str, float] = defaultdict(float)
-    for dataset in train.datasets:
-        epochs[dataset.dataset] += dataset.epochs
+    listings, first_names = Counter[str](), dict[tuple[str, ...], str]()
+    for data, dataset in zip(split.sources.data, train.datasets, strict=True):
+        name = first_names.setdefault(_files(data), dataset.dataset)
+        epochs[name] += dataset.epochs
+        listings[name] += 1
     ranked = sorted(epochs.items(), key=lambda entry: -entry[1])
     if heavy := [f"{name} ({count:,.1f})" for name, count in ranked if count > HEAVY_REPETITION_EPOCHS]:
         yield f"training reads more than {HEAVY_REPETITION_EPOCHS} epochs of {_listed(heavy)}"
-    listings = Counter(dataset.dataset for dataset in train.datasets)
     if twice := [name for name, count in listings.items() if count > 1]:
         yield (
             f"the train blend has more than one entry for {_listed(twice)}. The entries share a seed, "
@@ -64,17 +73,25 @@ def _tokenizers(splits: Sequence[Split]) -> Iterator[str]:
         yield f"the data was made with different tokenizers or options: {_listed([*examples.values()])}"
 
 
+def _ignored_masks(split: Split) -> Iterator[str]:
+    listed = zip(split.sources.labels, split.sources.data, strict=True)
+    if masked := [label for label, data in listed if companions(shards_of(data)[0].index)[1] is not None]:
+        yield f"GPT samples ignore the loss mask of {_listed(masked)}: PackedDataset (--packed) uses it"
+
+
 def _leaks(splits: Sequence[Split]) -> Iterator[str]:
-    trained = set(splits[0].sources.labels)
+    trained = {path for data in splits[0].sources.data for path in _files(data)}
     for plan, sources, requested in splits[1:]:
-        if requested != 0 and (both := [label for label in sources.labels if label in trained]):
+        listed = zip(sources.labels, sources.data, strict=True)
+        if requested != 0 and (both := [label for label, data in listed if trained & set(_files(data))]):
             yield f"the {plan.name} split uses training data: {_listed(both)}"
 
 
 def concerns(run: TrainingRun, splits: Sequence[Split], budgets: Sequence[SplitBudget]) -> list[str]:
     return [
-        *_repetition(budgets[0]),
+        *_repetition(splits[0], budgets[0]),
         *(message for budget in budgets for message in _supply(run, budget)),
         *_tokenizers(splits),
+        *(() if run.packed else _ignored_masks(splits[0])),
         *(() if isinstance(run.data, Blend) else _leaks(splits)),
     ]

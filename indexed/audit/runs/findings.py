@@ -2,13 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from indexed.audit.decoding import character_offsets, visible_text
-from indexed.audit.runs.layouts import Stretch, document_edges
+from indexed.audit.runs.layouts import Stretch, document_edges, sequence_edges
 from indexed.audit.runs.phrases import Phrase
 from indexed.audit.runs.source_lines import SourceLine
 from indexed.audit.runs.token_bytes import TokenBytes
@@ -93,7 +93,9 @@ class Search:
                 missed = np.setdiff1d(holders, holders[rows[np.isin(datasets, listings)]])
                 documents, unread_count = documents + len(np.unique(holders)), unread_count + len(missed)
                 room = None if limit is None else limit - len(unread)
-                unread += [self._unread(listings[0], number) for number in missed[:room].tolist()]
+                places = found[holders.searchsorted(missed[:room]), 0]
+                units = missed if trace.run.packed else sequence_edges(data).searchsorted(places, "right") - 1
+                unread += map(partial(self._unread, listings[0]), missed[:room].tolist(), units.tolist())
         positions = np.unique(positions[trace.choose(steps, rank, positions)])
         step_count = len(np.unique(trace.run.schedule.steps_of(positions)))
         occurrences = sum(map(len, self._spans.values()))
@@ -101,10 +103,10 @@ class Search:
             occurrences, documents, len(positions), step_count, unread_count, unread, positions[:limit]
         )
 
-    def _unread(self, dataset: int, document: int) -> Unread:
+    def _unread(self, dataset: int, document: int, unit: int) -> Unread:
+        """Splits are cut between units: sequences, or documents if those are packed."""
         trace = self._trace
         data = trace.data[dataset]
-        unit = document if trace.run.packed else data.document_indices.item(document)
         reason = "not reached" if unit in trace.parts[dataset].documents else "outside the train split"
         return Unread(trace.labels[dataset], document, trace.source_lines(data).of(document), reason)
 

@@ -1,11 +1,16 @@
 """From a document's number to the file and line that it was read from."""
 
+import warnings
 from bisect import bisect_right
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from indexed.audit.companions import companions
+from indexed.audit.damage.contents import checksum_findings
+from indexed.errors import IndexedWarning
+from indexed.format.index import Index
 from indexed.format.manifest import Input, LineMark, read_tables
+from indexed.format.paths import manifest_path
 from indexed.samples.data import Data, shards_of
 
 _TABLES = ("parquet", "arrow")
@@ -36,6 +41,16 @@ class _Part(NamedTuple):
     from_byte: int
 
 
+def _line_marks(index: Index) -> list[LineMark]:
+    """None if another tool has rewritten the dataset in another order, which leaves the totals alike."""
+    tables = read_tables(index.prefix)
+    if not checksum_findings(index.idx, islice(tables.idx_blocks, 1)):
+        return list(tables.line_marks)
+    message = f"{manifest_path(index.prefix)} does not fit the index, so no source lines are given"
+    warnings.warn(message, IndexedWarning, stacklevel=2)
+    return []
+
+
 class SourceLines:
     def __init__(self, data: Data) -> None:
         self._shards = shards_of(data)
@@ -63,7 +78,7 @@ class SourceLines:
             return None
         shard = bisect_right(self._firsts, document) - 1
         if shard not in self._marks:
-            self._marks[shard] = list(read_tables(self._shards[shard].index.prefix).line_marks)
+            self._marks[shard] = _line_marks(self._shards[shard].index)
         marks, number = self._marks[shard], document - self._firsts[shard]
         if not (passed := bisect_right(marks, number, key=lambda mark: mark.document)):
             return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from indexed.errors import OptionError
 from indexed.storage.cache import remembered
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.version import __version__
@@ -13,6 +14,7 @@ from indexed.version import __version__
 NO_TEXT = b"\xff"
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+_UNKNOWN = re.compile("<unk>|\\[UNK]|\u2047".encode())  # The last is SentencePiece's.
 # Byte-level BPE spells a visible Latin-1 byte as itself, and the others, in order, from U+0100 on.
 _HIDDEN_BYTES = [*range(33), *range(127, 161), 173]
 _FROM_BYTE_LEVEL = dict(enumerate(_HIDDEN_BYTES, 256))
@@ -55,6 +57,11 @@ class TokenBytes:
     def as_stored(self, phrase: str) -> bytes:
         """The phrase after what the tokenizer does to any text, such as lowering its case."""
         stored = self.spell(self._plain_ids(phrase))
+        if _UNKNOWN.search(stored) and not _UNKNOWN.search(phrase.encode()):
+            raise OptionError(
+                f"{self._tokenizer.name} has no tokens for part of {phrase!r}, so the data cannot tell it "
+                "from other unknown text: search for the words beside it"
+            )
         return phrase.encode() if phrase.encode() in stored else stored.strip(b" ")
 
     def table(self, phrase: bytes) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,7 @@ class Sample(NamedTuple):
 
 class Trace:
     def __init__(self, run: TrainingRun, loader: Loader) -> None:
-        train = run.open_splits(train_only=True)[0]
+        train = run.open_splits(train_only=True, remember_check=True)[0]
         self.run, self.data, self.labels = run, train.sources.data, train.sources.labels
         self.parts = train.plan.parts
         self.source_lines = cache(SourceLines)

@@ -2,18 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+from indexed.audit.lengths import check_lengths
 from indexed.audit.runs.schedule import BatchSchedule
 from indexed.errors import OptionError
 from indexed.order.blend import SURPLUS, check_weights
 from indexed.order.split import SPLIT_NAMES
 from indexed.order.split_plan import SplitPlan, plan_own_split, plan_shared_splits
-from indexed.samples.data import open_data
+from indexed.samples.data import Data, cached_indices, open_data, shards_of
 from indexed.samples.gpt import GPTDataset
 from indexed.samples.packed import PackedDataset
 from indexed.samples.splits import Sources
+from indexed.storage.array_cache import Arrays
+
+
+def _check_indices(data: Data) -> Arrays:
+    for shard in shards_of(data):
+        check_lengths(shard.index)
+    return {}
 
 
 class Blend(NamedTuple):
@@ -68,11 +76,23 @@ class TrainingRun:
         epochs = self.exact_epochs if split_name == "train" else None
         return {**options, "shuffle_each_epoch": self.shuffle_each_epoch, "exact_epochs": epochs}
 
-    def open_splits(self, *, train_only: bool = False) -> list[Split]:
-        """The splits that have data, train first. Nothing is built."""
-        opened, kind = cache(open_data), PackedDataset if self.packed else GPTDataset
+    def open_splits(self, *, train_only: bool = False, remember_check: bool = False) -> list[Split]:
+        """The splits that have data, train first. Nothing is built.
+
+        Each index is read whole to check it, unless `remember_check` finds that done in the cache.
+        """
+        kind = PackedDataset if self.packed else GPTDataset
         wanted = [self.num_samples[0], 0, 0] if train_only else self.num_samples
         sizing: dict[str, Any] = {"legacy": self.legacy, "surplus": self.surplus}
+
+        @cache
+        def opened(name: str) -> Data:
+            data = open_data(name)
+            if remember_check:
+                cached_indices("sound", data, None, partial(_check_indices, data), self.cache_dir)
+            else:
+                _check_indices(data)
+            return data
 
         def open_blend(blend: Blend) -> tuple[Sources, list[int]]:
             self._check_blend(blend)
