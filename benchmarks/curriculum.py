@@ -2,8 +2,6 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import redirect_stdout
-from io import StringIO
 
 import numpy as np
 import torch
@@ -30,10 +28,9 @@ def rows(setting: Setting) -> Iterator[Row]:
         shutil.rmtree(theirs, ignore_errors=True)
         function = oracle.torch_metric("vocab_rarity", frequencies)
         options = {"batch_size": 1000, "num_threads": 2, "num_threads_reduce": 2}
-        with redirect_stdout(StringIO()):  # Its notes would land in the table.
-            analyzer = oracle.analyzer(dataset, theirs, "vocab_rarity", function, **options)
-            analyzer.run_map()
-            analyzer.run_reduce()
+        analyzer = oracle.analyzer(dataset, theirs, "vocab_rarity", function, **options)
+        analyzer.run_map()
+        analyzer.run_reduce()
 
     def indexed() -> None:
         for task in ("map", "reduce"):

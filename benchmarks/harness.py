@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,9 +65,15 @@ def time_ratio(job: str, baseline: float, ours: float, *, at_most: float) -> Row
 
 def print_table(rows: Iterable[Row]) -> None:
     print("| Job | Baseline | indexed | Result | Target |\n|---|---|---|---|---|")
-    for row in rows:
-        target = row.target if row.met else f"{row.target}, **missed**"
-        print(f"| {row.job} | {row.baseline} | {row.ours} | {row.result} | {target} |", flush=True)
+    table = sys.stdout
+    with redirect_stdout(sys.stderr):  # The baselines print too.
+        for row in rows:
+            target = row.target if row.met else f"{row.target}, **missed**"
+            print(
+                f"| {row.job} | {row.baseline} | {row.ours} | {row.result} | {target} |",
+                file=table,
+                flush=True,
+            )
 
 
 @dataclass(frozen=True)

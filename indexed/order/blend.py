@@ -11,6 +11,8 @@ from indexed.errors import OptionError
 
 # Megatron asks each dataset for this much more than its share.
 SURPLUS = 0.005
+# A shorter blend is done before another kernel has loaded.
+_LANES_FROM = 1 << 21
 
 Numbers = Sequence[float] | np.ndarray
 # The caller's own arrays, to be filled with the two indices.
@@ -95,9 +97,13 @@ def _interleave(weights: np.ndarray, limits: np.ndarray, size: int, out: Out) ->
                 f"an array of {len(array):,} {array.dtype} cannot take {size:,} numbers below {count:,}"
             )
     ids, samples = out[0][:size], out[1][:size]
-    demand = np.zeros(len(weights), np.int64)
+    demand, is_few = np.zeros(len(weights), np.int64), len(weights) <= 24
+    if is_few and size >= _LANES_FROM and limits[0] == np.inf and math.isclose(weights.sum(), 1):
+        from indexed.order.blend_lanes import fill_by_lanes
+
+        demand = fill_by_lanes(weights, ids, samples)
     # Refiltering costs sets / block a step, and scanning the shortlist about one block.
-    block = size if len(weights) <= 24 else 2 * math.isqrt(len(weights))
+    block = size if is_few else 2 * math.isqrt(len(weights))
     # Adding 0.0 turns -0.0 into 0.0, which the kernel would tell apart.
     interleave(weights + 0.0, limits, block, ids, samples, demand)
     return BlendIndices(ids, samples, demand)

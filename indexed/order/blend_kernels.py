@@ -24,14 +24,14 @@ def interleave(
     samples: np.ndarray,
     demand: np.ndarray,
 ) -> None:
-    """Fill `ids`, `samples` and `demand`. A dataset drops out once it has given its limit."""
+    """Fill `ids` and `samples`, going on from `demand`. A dataset drops out once it has given its limit."""
     sets, size = len(weights), len(ids)
     taken = np.empty(sets)  # Infinite for a dataset that has dropped out.
     for number in range(sets):
-        taken[number] = 0.0 if limits[number] else np.inf
+        taken[number] = demand[number] if limits[number] else np.inf
     listed, ranks = np.empty(sets, np.uint64), np.empty(sets, np.int64)
     listed_weights, listed_taken = np.zeros(sets + 1), np.empty(sets + 1)
-    step, floor, margin = 0, -np.inf, 0.5
+    step, floor, margin = int(demand.sum()), -np.inf, 0.5
     while step < size:
         stop = min(step + block, size)
         length = 0

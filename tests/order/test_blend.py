@@ -8,6 +8,7 @@ from megatron.core.datasets.utils import normalize
 
 from indexed.errors import OptionError
 from indexed.order.blend import blend_sizes, exhaustive_indices, normalized, weighted_indices
+from indexed.order.blend_lanes import fill_by_lanes
 
 SHAPES = {
     "uneven": lambda rng, sets: rng.lognormal(sigma=3, size=sets),
@@ -33,6 +34,22 @@ def test_weighted_order_is_megatrons(shape, sets):
     weights = np.array(normalized(SHAPES[shape](np.random.default_rng(sets), sets)))
     for size in (0, 1, 2, 20_000):
         compare_weighted(weights, size)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("sets", [1, 2, 3, 10, 24])
+def test_lanes_give_megatrons_order(shape, sets, monkeypatch):
+    monkeypatch.setattr("indexed.order.blend._LANES_FROM", 0)
+    rng = np.random.default_rng(sets)
+    for size in (0, 1, 31, 32, 33, 255, 256, 257, *rng.integers(300, 100_000, 12)):
+        compare_weighted(np.array(normalized(SHAPES[shape](rng, sets))), size)
+
+
+def test_lanes_keep_all_that_they_can_prove_and_no_more():
+    weights = np.array(normalized(np.random.default_rng(0).lognormal(size=10)))
+    sizes = (250, 1_000_000)  # The lanes of the first have no overlap in which to fall in.
+    short, long = (fill_by_lanes(weights, *np.empty((2, size), np.int64)).sum() for size in sizes)
+    assert short < 200 and long > sizes[1] - 32
 
 
 @pytest.mark.parametrize("total", [0, 0.3, 7, 1e9])
