@@ -1,8 +1,8 @@
 """From many chunks of tokens to their texts, and to those texts' BERT lengths."""
 
-import json
 from itertools import pairwise
 
+import msgspec
 import numpy as np
 
 from indexed.text.engines import EngineChoice
@@ -88,7 +88,7 @@ def _byte_spellings(tokenizer: Tokenizer) -> dict[int, bytes]:
     backend = tokenizer.backend() if isinstance(tokenizer, SerializedTokenizer) else None
     if backend is None:
         return {}
-    description = json.loads(backend.json)
+    description = msgspec.json.decode(backend.json)
     if (description["decoder"] or {}).get("type") != "ByteLevel" or description["model"]["type"] != "BPE":
         return {}
     spellings = {

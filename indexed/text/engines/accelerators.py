@@ -153,6 +153,8 @@ class Tokie(Accelerator):
 
     def too_long(self, texts: Sequence[str]) -> set[int]:
         limit = self._THREADED_BYTES
+        if 4 * max(map(len, texts), default=0) < limit:
+            return set()
         return {
             row for row, text in enumerate(texts) if 4 * len(text) >= limit and len(text.encode()) >= limit
         }
