@@ -24,8 +24,9 @@ log = logging.getLogger(__name__)
 OnProgress = Callable[[Progress], Any]
 
 
-def _units(job: Job, first_source: int, position: int) -> Iterator[tuple[int, Unit]]:
-    size = job.recipe.unit_bytes()
+def _units(job: Job, first_source: int, position: int, *, is_local: bool) -> Iterator[tuple[int, Unit]]:
+    # Sending a unit through a cluster takes milliseconds, so there they are fewer.
+    size = job.recipe.unit_bytes() * (1 if is_local else 2)
     for number, source in enumerate(job.sources[first_source:], first_source):
         start, stop = positions(source, job.reading)
         if number == first_source:
@@ -75,7 +76,7 @@ def encode(job: Job, space: Workspace, recorder: Recorder, executor: Executor, p
     if ledger.has_ended:
         return
     sink = sink_for(executor, space, ledger.token_bytes)
-    units = _units(job, ledger.cursor.source, ledger.cursor.position)
+    units = _units(job, ledger.cursor.source, ledger.cursor.position, is_local=executor.is_local)
     results: Any = executor.map(EncodeTask(job.reading, job.recipe, sink), units, answer=sink.answerer())
     with closing(results):
         for whole in map(sink.collect, results):
