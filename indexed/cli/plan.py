@@ -7,7 +7,8 @@ from indexed.audit.runs.budget import DatasetBudget, SplitBudget, split_budget
 from indexed.audit.runs.concerns import concerns
 from indexed.audit.runs.served import build_cache
 from indexed.audit.runs.training_run import TrainingRun
-from indexed.cli.records import as_json, counted
+from indexed.audit.words import counted
+from indexed.cli.records import as_json
 from indexed.cli.run_flags import add_run_flags
 from indexed.cli.run_from_flags import run_from_flags
 from indexed.cli.terminal import say, say_json, tell

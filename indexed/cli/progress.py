@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 from indexed.cli.terminal import tell
@@ -35,3 +37,16 @@ class ProgressDisplay:
             self._bar = tqdm(total=total, initial=done, unit=self._unit, unit_scale=True, leave=False)
         self._bar.set_postfix_str(detail, refresh=False)
         self._bar.update(done - self._bar.n)
+
+
+@contextmanager
+def staged_progress(unit: str) -> Iterator[Callable[[int, int], None]]:
+    """For work in stages, each of which counts up to a total of its own."""
+    with closing(ProgressDisplay(unit)) as display:
+
+        def show(done: int, total: int) -> None:
+            display.show(done, total)
+            if done == total:
+                display.close()
+
+        yield show

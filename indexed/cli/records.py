@@ -1,4 +1,4 @@
-"""Results that are named tuples, as JSON and in words."""
+"""Results that are named tuples, as JSON."""
 
 from typing import Any
 
@@ -10,7 +10,3 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list) and value and hasattr(value[0], "_asdict"):
         return list(map(as_json, value))
     return value
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)

@@ -3,11 +3,12 @@
 import argparse
 from dataclasses import asdict
 
-from indexed.audit.damage.findings import counted
 from indexed.audit.damage.outline import Hints
 from indexed.audit.damage.repair import repair
+from indexed.audit.words import counted
+from indexed.cli.progress import staged_progress
 from indexed.cli.terminal import say, say_json
-from indexed.cli.verify import reading_progress, say_findings
+from indexed.cli.verify import say_findings
 from indexed.format.dtypes import MEGATRON_CODES
 
 
@@ -29,7 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     hints = Hints(args.eod, args.sequences_are_documents)
-    with reading_progress() as progress:
+    with staged_progress("B") as progress:
         done = repair(
             args.prefix,
             args.output_prefix,

@@ -1,14 +1,13 @@
 """`indexed retro`."""
 
 import argparse
-from contextlib import closing
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from indexed.cli.progress import ProgressDisplay
+from indexed.cli.progress import staged_progress
 from indexed.cli.retro_flags import add_flags
 from indexed.cli.terminal import say, say_json
 from indexed.errors import OptionError
@@ -117,13 +116,7 @@ def run(args: argparse.Namespace) -> None:
         _show(args)
         return
     names = ("tasks", "embedder", "bert_batch_size", "bert_max_chunk_length")
-    with closing(ProgressDisplay("blocks")) as display:
-
-        def progress(done: int, total: int) -> None:
-            display.show(done, total)
-            if done == total:
-                display.close()
-
+    with staged_progress("blocks") as progress:
         report = build(
             _project(args),
             validate=args.retro_task_validate,

@@ -12,6 +12,7 @@ import numpy as np
 from indexed.audit.decoding import character_offsets, visible_text
 from indexed.audit.documents import Documents, StoredSequence, chosen_documents
 from indexed.audit.export import IdExport, TextExport, spelled_ids
+from indexed.audit.words import counted
 from indexed.cli.data_flags import names_a_tokenizer, tokenizer_for
 from indexed.cli.terminal import say, say_json, tell
 from indexed.cli.tokenizer_flags import add_tokenizer_flags
@@ -85,13 +86,9 @@ def _marked(sequence: StoredSequence, tokenizer: Tokenizer | None) -> str:
     return gap.join(filter(None, parts))
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _lines(number: int, document: list[StoredSequence], tokenizer: Tokenizer | None) -> Iterator[str]:
     """Text is always indented further than the headings, so that it cannot pass for one."""
-    heading = f"document {number}: {_counted(sum(len(each.ids) for each in document), 'token')}"
+    heading = f"document {number}: {counted(sum(len(each.ids) for each in document), 'token')}"
     if len(document) > 1:
         heading += f" in {len(document):,} sequences"
     if document and document[0].trained is not None:
@@ -125,7 +122,7 @@ def _export(documents: Documents, numbers: Iterable[int], tokenizer: Tokenizer |
             first_changed = number
         lost |= {"the loss mask is" for each in document if each.trained is not None}
         lost |= {"the modes are" for each in document if each.mode is not None}
-    tell(f"Exported {_counted(count, 'document')}. To read them back, preprocess with {export.flags()}.")
+    tell(f"Exported {counted(count, 'document')}. To read them back, preprocess with {export.flags()}.")
     if changed:
         fix = (
             "--jsonl --ids keeps every id"
@@ -146,7 +143,7 @@ def run(args: argparse.Namespace) -> None:
         _export(documents, numbers, tokenizer)
         return
     if not ranges:
-        tell(f"Showing {len(default)} of {_counted(documents.count, 'document')}.")
+        tell(f"Showing {len(default)} of {counted(documents.count, 'document')}.")
     if args.json:
         # One array, written a document at a time.
         print("[", end="")

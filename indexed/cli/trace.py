@@ -10,9 +10,10 @@ import numpy as np
 
 from indexed.audit.runs.findings import Outcome, Search, pieces_of
 from indexed.audit.runs.tracing import Trace
+from indexed.audit.words import counted
 from indexed.cli.data_flags import names_a_tokenizer
 from indexed.cli.progress import ProgressDisplay
-from indexed.cli.records import as_json, counted
+from indexed.cli.records import as_json
 from indexed.cli.run_flags import add_run_flags, at_least, loader_from_flags
 from indexed.cli.run_from_flags import run_from_flags
 from indexed.cli.terminal import say, say_json, tell

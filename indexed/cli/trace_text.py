@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from indexed.audit.runs.findings import Outcome, Piece, Unread
-from indexed.cli.records import counted
+from indexed.audit.words import counted
 from indexed.cli.terminal import say
 
 _OPEN, _CLOSE = "⟦", "⟧"

@@ -2,15 +2,14 @@
 
 import argparse
 import shlex
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
 from dataclasses import asdict
 
-from indexed.audit.damage.contents import Progress
-from indexed.audit.damage.findings import KNOWN_CORRUPTIONS, Finding, Kind, counted
+from indexed.audit.damage.findings import KNOWN_CORRUPTIONS, Finding, Kind
 from indexed.audit.damage.verify import Report, verify
+from indexed.audit.words import counted
 from indexed.cli.data_flags import names_a_tokenizer
-from indexed.cli.progress import ProgressDisplay
+from indexed.cli.progress import staged_progress
 from indexed.cli.terminal import say, say_json
 from indexed.cli.tokenizer_flags import add_tokenizer_flags, tokenizer_from_flags
 from indexed.format.discovery import find_remains, without_masks
@@ -37,19 +36,6 @@ def _vocab_size(args: argparse.Namespace) -> int | None:
     if args.tokenizer_type == "HFTokenizer":  # Its size leaves out the added tokens.
         return max(tokenizer.vocabulary().values()) + 1
     return tokenizer.vocab_size
-
-
-@contextmanager
-def reading_progress() -> Iterator[Progress]:
-    """A display for each file that is read in turn."""
-    with closing(ProgressDisplay("B")) as display:
-
-        def show(done: int, total: int) -> None:
-            display.show(done, total)
-            if done == total:
-                display.close()
-
-        yield show
 
 
 def say_findings(findings: Iterable[Finding]) -> None:
@@ -80,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     prefixes = without_masks(dict.fromkeys(each for name in args.prefixes for each in find_remains(name)))
     vocab_size, reports = _vocab_size(args), []
     for prefix in prefixes:
-        with reading_progress() as progress:
+        with staged_progress("B") as progress:
             reports.append(verify(prefix, vocab_size=vocab_size, progress=progress))
         if not args.json:
             _say_report(reports[-1])

@@ -9,12 +9,8 @@ from indexed.text.engines import EngineChoice
 from indexed.text.engines.accelerators import ACCELERATORS
 from indexed.text.engines.structures import WORDPIECE_CUT
 from indexed.text.tokenizer.base import Tokenizer
+from indexed.text.tokenizer.byte_level import ALPHABET, spelled_bytes
 from indexed.text.tokenizer.serialized import SerializedTokenizer
-
-# Byte-level BPE spells a printable byte as itself, and the others, in order, as U+0100 and up.
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF = dict(enumerate(sorted(set(range(256)) - set(_PRINTABLE)), 0x100))
-_ALPHABET = frozenset(map(chr, [*_PRINTABLE, *_BYTE_OF]))
 
 
 class ChunkDecoder:
@@ -92,9 +88,9 @@ def _byte_spellings(tokenizer: Tokenizer) -> dict[int, bytes]:
     if (description["decoder"] or {}).get("type") != "ByteLevel" or description["model"]["type"] != "BPE":
         return {}
     spellings = {
-        number: token.translate(_BYTE_OF).encode("latin-1")
+        number: spelled_bytes(token)
         for token, number in description["model"]["vocab"].items()
-        if _ALPHABET.issuperset(token)
+        if ALPHABET.issuperset(token)
     }
     for added in description["added_tokens"]:
         spellings.pop(added["id"], None)

@@ -58,6 +58,15 @@ def shards_of(data: Data) -> list[MMapIndexedDataset]:
     return data.shards if isinstance(data, ShardedDataset) else [data]
 
 
+def sequence_edges(data: Data) -> np.ndarray:
+    """How many tokens come before each sequence, and then their total."""
+    return np.concatenate([[0], np.cumsum(data.sequence_lengths, dtype=np.int64)])
+
+
+def document_edges(data: Data) -> np.ndarray:
+    return sequence_edges(data)[data.document_indices]
+
+
 def recorded_tokenizer(data: Data) -> dict[str, Any]:
     """What the manifest says of the tokenizer, such as `special_ids`. Empty if there is none."""
     manifest = manifest_of(shards_of(data)[0].index)

@@ -9,7 +9,7 @@ from indexed.errors import FormatError, OptionError
 from indexed.format.masks import find_masks
 from indexed.order.packing import PackingCounts, pack, window_order
 from indexed.samples.base import Item, SampleDataset, whole_number
-from indexed.samples.data import Data, DataLike, cached_indices, open_data, shards_of
+from indexed.samples.data import Data, DataLike, cached_indices, document_edges, open_data, shards_of
 from indexed.samples.sentences import Documents, checked_documents
 from indexed.samples.windows import describe_documents
 from indexed.storage.array_cache import Arrays
@@ -23,8 +23,7 @@ def pack_documents(data: Data, documents: Documents, options: dict[str, Any]) ->
         if isinstance(documents, range)
         else documents
     )
-    sequence_ends = np.concatenate([[0], np.cumsum(data.sequence_lengths, dtype=np.int64)])
-    lengths = np.diff(sequence_ends[data.document_indices])[numbers]
+    lengths = np.diff(document_edges(data))[numbers]
     size, rng = options["seq_length"], np.random.RandomState(options["seed"])
     packing = pack(lengths, size, options["long_documents"], rng)
     if not packing.counts.windows:

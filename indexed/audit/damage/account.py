@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from indexed.audit.damage.findings import Affected, Kind, counted
+from indexed.audit.damage.findings import Affected, Kind
 from indexed.audit.damage.outline import Outline
 from indexed.audit.damage.salvage import Salvage
+from indexed.audit.words import counted
 from indexed.format.paths import idx_path
 
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from indexed.audit.damage.findings import Affected, Finding, Kind, counted
+from indexed.audit.damage.findings import Affected, Finding, Kind
 from indexed.audit.damage.remains import Locator, Remains, spans
 from indexed.audit.damage.tokens import Tokens
+from indexed.audit.words import counted
 from indexed.executors.cpus import usable_cpus
 from indexed.executors.threads import ThreadExecutor
 from indexed.format.manifest import Block

@@ -5,6 +5,8 @@ from enum import Enum
 
 import numpy as np
 
+from indexed.audit.words import counted
+
 MAX_RANGES = 10
 
 
@@ -72,7 +74,3 @@ class Finding:
     file: str
     message: str
     documents: Affected | None = None  # None if the index cannot tell.
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from indexed.audit.damage.findings import Kind, counted
+from indexed.audit.damage.findings import Kind
 from indexed.audit.damage.record import Record
 from indexed.audit.damage.remains import Remains, running_sums
 from indexed.audit.damage.survey import Survey
 from indexed.audit.damage.tokens import WINDOW_TOKENS, Tokens
+from indexed.audit.words import counted
 from indexed.errors import FormatError
 from indexed.format.index_writer import IndexSpool
 

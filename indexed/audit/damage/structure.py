@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from indexed.audit.damage.findings import Affected, Finding, Kind, counted
+from indexed.audit.damage.findings import Affected, Finding, Kind
 from indexed.audit.damage.remains import Cursor, Remains, likeliest_header
+from indexed.audit.words import counted
 from indexed.errors import FormatError
 from indexed.format.dialects import code_meanings
 from indexed.format.header import ADVICE, MAGIC, MEGATRON_HEADER, TNT_HEADER, TNT_MAGIC, size_mismatch

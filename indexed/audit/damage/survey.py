@@ -3,12 +3,13 @@
 import numpy as np
 
 from indexed.audit.damage.contents import Progress, checkable_bytes, checksum_findings, content_findings
-from indexed.audit.damage.findings import Affected, Finding, Kind, counted
+from indexed.audit.damage.findings import Affected, Finding, Kind
 from indexed.audit.damage.record import Record, read_record
 from indexed.audit.damage.remains import Cursor, Locator, Remains
 from indexed.audit.damage.structure import open_index, structure_findings, without_advice
 from indexed.audit.damage.tokens import Tokens
 from indexed.audit.damage.uncounted import UncountedEods, find_uncounted_eods
+from indexed.audit.words import counted
 from indexed.errors import FormatError, MissingFileError
 from indexed.format.index import Index
 from indexed.format.paths import bin_path, idx_path, manifest_path

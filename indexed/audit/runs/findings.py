@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from indexed.audit.decoding import character_offsets, visible_text
-from indexed.audit.runs.layouts import Stretch, document_edges, sequence_edges
+from indexed.audit.runs.layouts import Stretch
 from indexed.audit.runs.phrases import Phrase
 from indexed.audit.runs.source_lines import SourceLine
 from indexed.audit.runs.token_bytes import TokenBytes
 from indexed.audit.runs.tracing import Sample, Trace
 from indexed.errors import OptionError
-from indexed.samples.data import Data
+from indexed.samples.data import Data, document_edges, sequence_edges
 from indexed.text.tokenizer.base import Tokenizer
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from indexed.audit.runs.joins import blocks, find_all, spread
 from indexed.errors import FormatError
-from indexed.samples.data import Data
+from indexed.samples.data import document_edges, sequence_edges
 from indexed.samples.packed import PackedDataset
 from indexed.samples.windows import Windows
 
@@ -22,15 +22,6 @@ class Stretch(NamedTuple):
     offset: int  # In the document.
     ids: np.ndarray
     trained: int | None = None  # How many of their labels the loss mask keeps, if there is one.
-
-
-def sequence_edges(data: Data) -> np.ndarray:
-    """The place of each sequence's first token, and then the end."""
-    return np.concatenate([[0], np.cumsum(data.sequence_lengths, dtype=np.int64)])
-
-
-def document_edges(data: Data) -> np.ndarray:
-    return sequence_edges(data)[data.document_indices]
 
 
 def _cut_at(edges: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, ...]:

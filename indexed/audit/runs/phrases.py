@@ -11,12 +11,11 @@ from functools import partial
 import numpy as np
 
 from indexed.audit.runs.joins import spread
-from indexed.audit.runs.layouts import document_edges
 from indexed.audit.runs.token_bytes import TokenBytes
 from indexed.errors import OptionError
 from indexed.executors.cpus import usable_cpus
 from indexed.format.reader import MMapIndexedDataset
-from indexed.samples.data import Data, shards_of
+from indexed.samples.data import Data, document_edges, shards_of
 
 MAX_OCCURRENCES = 2_000_000
 _BLOCK = 1 << 22

@@ -8,6 +8,7 @@ import numpy as np
 from indexed.errors import OptionError
 from indexed.storage.cache import remembered
 from indexed.text.tokenizer.base import Tokenizer
+from indexed.text.tokenizer.byte_level import spelled_bytes
 from indexed.version import __version__
 
 # No UTF-8 text has this byte, so a token that is spelled with it matches no phrase.
@@ -15,9 +16,6 @@ NO_TEXT = b"\xff"
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _UNKNOWN = re.compile("<unk>|\\[UNK]|\u2047".encode())  # The last is SentencePiece's.
-# Byte-level BPE spells a visible Latin-1 byte as itself, and the others, in order, from U+0100 on.
-_HIDDEN_BYTES = [*range(33), *range(127, 161), 173]
-_FROM_BYTE_LEVEL = dict(enumerate(_HIDDEN_BYTES, 256))
 
 
 def _fragment(spelling: str) -> bytes:
@@ -25,7 +23,7 @@ def _fragment(spelling: str) -> bytes:
     if match := _BYTE_TOKEN.fullmatch(spelling):
         return bytes.fromhex(match[1])
     try:
-        return spelling.translate(_FROM_BYTE_LEVEL).encode("latin-1")
+        return spelled_bytes(spelling)
     except UnicodeEncodeError:  # tiktoken's, or a real replacement character.
         return spelling.replace("\u2581", " ").encode(errors="surrogateescape")
 

@@ -68,11 +68,6 @@ class Trace:
         )
         for step, rank, position, item in zip(*(column.tolist() for column in columns), strict=True):
             dataset, sample = self._served.locate(item)
-            if sample >= (length := len(self._served.datasets[dataset])):
-                raise OptionError(
-                    f"Megatron fails at step {step}: the blend asks {self.labels[dataset]} for sample "
-                    f"{sample}, and it has {length}. Raise its weight"
-                )
             stretches = self._layouts[dataset].stretches(sample)
             yield Sample(step, rank if dealing.knows_ranks else None, position, item, dataset, stretches)
 
