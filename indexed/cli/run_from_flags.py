@@ -1,6 +1,7 @@
 """Reads a training run from its flags, as Megatron's training script does."""
 
 import argparse
+import codecs
 import os
 from pathlib import Path
 
@@ -15,9 +16,13 @@ from indexed.order.blend import SURPLUS
 from indexed.order.split import SPLIT_NAMES
 
 
+def _saved(path: str) -> bytes:
+    return Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
+
+
 def _blends_in(path: str) -> dict[str, list[str]]:
     try:
-        stored = msgspec.json.decode(Path(path).read_bytes(), type=dict[str, str | list[str | float] | None])
+        stored = msgspec.json.decode(_saved(path), type=dict[str, str | list[str | float] | None])
     except msgspec.MsgspecError as error:
         raise OptionError(
             f"{path} must be JSON with data paths under train, valid and test: {error}"
@@ -37,7 +42,7 @@ def _data(args: argparse.Namespace) -> Blend | dict[str, Blend]:
             "siblings, or --per-split-data-args-path"
         )
     if args.data_path or args.data_args_path:
-        words = args.data_path or os.fsdecode(Path(args.data_args_path).read_bytes()).split()
+        words = args.data_path or os.fsdecode(_saved(args.data_args_path)).split()
         return Blend(*names_and_weights(words))
     if args.split is not None and args.generation == "core":
         raise OptionError("each split has data of its own, so there is nothing to cut: leave out --split")

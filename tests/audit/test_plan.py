@@ -207,13 +207,14 @@ def test_packed(cli, sets, tmp_path, monkeypatch, long_documents):
     assert "padding  long documents" in cli(*words)[1]
 
 
-def test_paths_from_files(cli, sets, tmp_path):
-    (listing := tmp_path / "paths").write_text(f"1 {sets[0]}\n2 {sets[1]}\n")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_paths_from_files(cli, sets, tmp_path, encoding):
+    (listing := tmp_path / "paths").write_text(f"1 {sets[0]}\n2 {sets[1]}\n", encoding)
     blend = [1, sets[0], 2, sets[1]]
     common = [*PLAN, *RUN, "--eod-mask-loss", "--num-workers", 2]
     shared = answer(cli, *common, "--data-args-path", listing, "--split", "1")
     assert shared == answer(cli, *common, "--data-path", *blend, "--split", "1")
-    listing.write_text(json.dumps({"train": blend, "valid": None, "test": sets[2]}))
+    listing.write_text(json.dumps({"train": blend, "valid": None, "test": sets[2]}), encoding)
     own = answer(cli, *common, "--per-split-data-args-path", listing)
     assert own == answer(cli, *common, "--train-data-path", *blend, "--test-data-path", sets[2])
 
