@@ -5,6 +5,8 @@ import re
 import sys
 from typing import Any
 
+from indexed.errors import with_flags
+
 # Control codes, line separators, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -20,7 +22,7 @@ def say(text: str = "") -> None:
 
 def tell(text: str) -> None:
     """For notes, progress and errors, which must not mix with results."""
-    print(printable(text), file=sys.stderr, flush=True)
+    print(printable(with_flags(text)), file=sys.stderr, flush=True)
 
 
 def say_json(value: Any) -> None:
