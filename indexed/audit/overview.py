@@ -30,7 +30,7 @@ def describe(prefix: str, *, eod: int | None = None) -> tuple[Facts, Lengths]:
     index.warn_of_surplus()
     manifest, mask = companions(index)
     if eod is None and manifest:
-        eod = _recorded_eod(manifest)
+        eod = manifest.tokenizer.special_id("eod")
     documents, sampled_ends = _scan_documents(index)
     sequences = Lengths.of(sequence_length_blocks(index, 0, len(index)))
     if documents.tokens != index.token_count:
@@ -137,16 +137,10 @@ def _modes(index: Index) -> dict[int, int]:
     return {mode: int(counts[mode]) for mode in range(-128, 128) if counts[mode]}
 
 
-def _recorded_eod(manifest: Manifest) -> int | None:
-    special_ids = manifest.tokenizer.get("special_ids")
-    eod = special_ids.get("eod") if isinstance(special_ids, dict) else None
-    return eod if isinstance(eod, int) else None
-
-
 def _manifest_facts(manifest: Manifest) -> Facts:
     return {
         "written_by": manifest.written_by,
-        "tokenizer": manifest.tokenizer,
+        "tokenizer": manifest.tokenizer.as_json(),
         "options": manifest.options,
         "inputs": [each.path for each in manifest.inputs],
         "skipped": manifest.totals.skipped,

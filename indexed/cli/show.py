@@ -19,6 +19,7 @@ from indexed.cli.tokenizer_flags import add_tokenizer_flags
 from indexed.errors import OptionError, TokenizerError
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
+from indexed.tokenizer_identity import TokenizerIdentity
 
 _FIRST_DOCUMENTS = 3
 _OPEN, _CLOSE = "⟦", "⟧"
@@ -50,7 +51,7 @@ def _tokenizer(args: argparse.Namespace, documents: Documents) -> Tokenizer | No
     if names_a_tokenizer(args):
         return tokenizer_for(args, documents.data)
     try:
-        return reload_tokenizer(documents.manifest.tokenizer if documents.manifest else {})
+        return reload_tokenizer(documents.manifest.tokenizer if documents.manifest else TokenizerIdentity())
     except TokenizerError as error:
         tell(f"Showing ids, since {error}.")
         return None

@@ -140,7 +140,7 @@ def _special_tokens(args: argparse.Namespace, legacy: bool) -> list[str]:
 
 
 def _refuse_what_we_cannot_honour(args: argparse.Namespace, tokenizer: Tokenizer) -> None:
-    library = _LIBRARIES.get(tokenizer.identity()["type"])
+    library = _LIBRARIES.get(tokenizer.describe().type or "")
     if (
         args.keep_extra_whitespace
         and library == "sentencepiece"

@@ -80,7 +80,7 @@ def _tokenizers(args: argparse.Namespace) -> Callable[[Data], Tokenizer | None]:
     @cache
     def recorded(data: Data) -> Tokenizer | None:
         identity = recorded_tokenizer(data)
-        if (key := identity.get("hash")) not in loaded:
+        if (key := identity.hash) not in loaded:
             try:
                 loaded[key] = reload_tokenizer(identity)
             except TokenizerError as error:

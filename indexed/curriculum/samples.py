@@ -150,7 +150,7 @@ class TrainingSamples(_Batched):
             data.tokens is not None for data in planned[1].data
         )
         self.vocab_size: int | None = (
-            recorded_tokenizer(first).get("vocab_size")
+            recorded_tokenizer(first).vocab_size
             if tokenizer is None
             else load_tokenizer(tokenizer).vocab_size
         )

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -19,6 +19,7 @@ from indexed.format.index_writer import BLOCK_ITEMS, IndexSpool
 from indexed.format.manifest import Manifest, Tables, Totals, file_blocks, manifest_of, write_manifest
 from indexed.format.merge import merge
 from indexed.storage.atomic import StrPath, check_local, publish_together, staging_folder, sync
+from indexed.tokenizer_identity import TokenizerIdentity
 
 FORMATS = ("indexed", "flat", "npy")
 
@@ -34,12 +35,14 @@ class _Tokens:
     origin: npy.Origin | None = None
     row_length: int | None = None
     is_indexed: bool = False
-    tokenizer: dict[str, Any] = field(init=False)
+    tokenizer: TokenizerIdentity = field(init=False)
 
     def __post_init__(self) -> None:
-        self.tokenizer = dict(self.manifest.tokenizer) if self.manifest else {}
+        self.tokenizer = self.manifest.tokenizer if self.manifest else TokenizerIdentity()
         if self.origin:
-            self.tokenizer = {"vocab_size": self.origin.vocab, "revision": self.origin.tokenizer_revision}
+            self.tokenizer = TokenizerIdentity(
+                vocab_size=self.origin.vocab, revision=self.origin.tokenizer_revision
+            )
 
     @property
     def has_eods(self) -> bool:
@@ -96,11 +99,11 @@ def _within(stream: npy.Stream, vocab_size: int) -> npy.Stream:
 
 def _to_indexed(source: _Tokens, prefix: str, eod: int | None) -> None:
     if eod is None and source.has_eods:
-        eod = source.tokenizer.get("special_ids", {}).get("eod")
+        eod = source.tokenizer.special_id("eod")
     if eod is None:
         raise OptionError(f"give --eod: the id that ends each document in {source.name}")
     dtype = source.dtype if source.dtype in MEGATRON_CODES else np.dtype(np.int32)
-    if vocab_size := source.tokenizer.get("vocab_size"):
+    if vocab_size := source.tokenizer.vocab_size:
         dtype = token_dtype(vocab_size)
     with staging_folder(prefix) as scratch:
         tokens, index, spool = Path(scratch, "tokens"), Path(scratch, "index"), IndexSpool(Path(scratch))
@@ -123,7 +126,7 @@ def _to_indexed(source: _Tokens, prefix: str, eod: int | None) -> None:
 
 
 def _to_flat(source: _Tokens, path: str) -> None:
-    vocab_size = source.tokenizer.get("vocab_size")
+    vocab_size = source.tokenizer.vocab_size
     dtype = flat_dtype(vocab_size) if vocab_size else np.dtype(source.dtype.name)
     manifest = Manifest(
         dtype=dtype.name,
@@ -145,15 +148,15 @@ def _to_flat(source: _Tokens, path: str) -> None:
 
 
 def _to_npy(source: _Tokens, val: _Tokens | None, folder: str, cut: npy.Cut) -> None:
-    if not (vocab_size := source.tokenizer.get("vocab_size")):
+    if not (vocab_size := source.tokenizer.vocab_size):
         raise OptionError(f"give --vocab-size for meta.json: nothing records it for {source.name}")
-    if val and len({each.tokenizer.get("hash") for each in (source, val)} - {None}) > 1:
+    if val and source.tokenizer.differs_from(val.tokenizer):
         raise OptionError(f"{source.name} and {val.name} were made with different tokenizers")
     origin = npy.Origin(
         vocab=vocab_size,
         dataset=source.origin.dataset if source.origin else source.name,
         dataset_revision=source.origin.dataset_revision if source.origin else None,
-        tokenizer_revision=source.tokenizer.get("revision"),
+        tokenizer_revision=source.tokenizer.revision or None,
     )
     with staging_folder(os.path.join(folder, "build")) as scratch:
         held = val.stream if val and val.stream.tokens else None
@@ -210,7 +213,8 @@ def convert(
     val = None if val_input is None else _open(os.path.expanduser(val_input), dtype)
     if vocab_size:
         for each in filter(None, (tokens, val)):
-            each.stream, each.tokenizer["vocab_size"] = _within(each.stream, vocab_size), vocab_size
+            each.stream = _within(each.stream, vocab_size)
+            each.tokenizer = msgspec.structs.replace(each.tokenizer, vocab_size=vocab_size)
     if to != "indexed" and tokens.is_indexed and not tokens.has_eods:
         message = f"{source} was made without --append-eod, so nothing will mark where its documents end"
         warnings.warn(message, IndexedWarning, stacklevel=2)

@@ -13,6 +13,7 @@ from indexed.format.manifest import (
     manifest_of,
 )
 from indexed.format.shards import check_complete, stem_of
+from indexed.tokenizer_identity import MadeWith, tokenizer_mismatch
 
 Part = tuple[str, Manifest]
 
@@ -21,14 +22,8 @@ def manifests_to_join(parts: Sequence[Index]) -> list[Part] | None:
     """Each part's prefix and manifest, or None if one has none. Refuses a mix of tokenizers."""
     check_complete([part.prefix for part in parts])
     known = [(part.prefix, manifest) for part in parts if (manifest := manifest_of(part))]
-    for prefix, manifest in known[1:]:
-        first_prefix, first = known[0]
-        if manifest.tokenizer.get("hash") != first.tokenizer.get("hash"):
-            raise OptionError(
-                f"{first_prefix} and {prefix} were made with different tokenizers or tokenizer options "
-                f"({first.tokenizer.get('name')}, {manifest.tokenizer.get('name')}). "
-                "If their ids do mean the same, move one manifest away"
-            )
+    if mismatch := tokenizer_mismatch(MadeWith(prefix, manifest.tokenizer) for prefix, manifest in known):
+        raise OptionError(f"{mismatch}. If their ids do mean the same, move one manifest away")
     _check_shards_agree(known)
     _check_versions_agree(known)
     _warn_of_a_merge_among_its_shards(known)

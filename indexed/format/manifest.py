@@ -12,6 +12,7 @@ from indexed.format.index import Index
 from indexed.format.paths import manifest_path
 from indexed.storage.atomic import StrPath
 from indexed.storage.places import is_file, read_bytes
+from indexed.tokenizer_identity import TokenizerIdentity
 from indexed.version import __version__
 
 VERSION = 1
@@ -50,7 +51,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     version: int = VERSION
     written_by: str = f"indexed {__version__}"
     dtype: str
-    tokenizer: dict[str, Any]
+    tokenizer: TokenizerIdentity
     engine: dict[str, Any]
     options: dict[str, Any]
     totals: Totals

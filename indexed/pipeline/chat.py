@@ -56,7 +56,7 @@ class ChatOptions:
 
 def chat_tokenizer(tokenizer: Tokenizer) -> SerializedTokenizer:
     """The tokenizer as `apply_chat_template` uses it: as AutoTokenizer gives it, and adding nothing."""
-    arguments = dict(tokenizer.identity().get("arguments", {}))
+    arguments = dict(tokenizer.describe().arguments or {})
     if arguments.get("add_bos") is not None:
         raise OptionError("the chat template decides on the BOS: leave out --add-bos and --no-add-bos")
     if arguments.get("type") == "HuggingFaceTokenizer":

@@ -20,7 +20,7 @@ class Fingerprint(msgspec.Struct):
         inputs = [
             Input(each.path, each.format, each.size, each.version, each.share) for each in manifest.inputs
         ]
-        return cls(manifest.tokenizer.get("hash", ""), manifest.options, inputs)
+        return cls(manifest.tokenizer.hash or "", manifest.options, inputs)
 
     def changed_options(self, earlier: "Fingerprint") -> list[str]:
         names = sorted(self.options.keys() | earlier.options.keys())

@@ -38,4 +38,6 @@ class Job:
             Input(source.label, source.format, source.size, source.version, source.share)
             for source in self.sources
         ]
-        return Fingerprint(self.recipe.tokenizer.identity()["hash"], options, inputs, self.recipe.engine.name)
+        return Fingerprint(
+            self.recipe.tokenizer.describe().hash or "", options, inputs, self.recipe.engine.name
+        )

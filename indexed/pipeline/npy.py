@@ -91,7 +91,7 @@ def build_npy(
         vocab=tokenizer.vocab_size,
         dataset=dataset,
         dataset_revision=_revision(jobs[0]),
-        tokenizer_revision=tokenizer.identity().get("revision"),
+        tokenizer_revision=tokenizer.revision,
     )
     with Workspace(str(root)) as space:
         space.clear()

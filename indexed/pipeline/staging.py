@@ -43,7 +43,7 @@ def stage(job: Job, fingerprint: Fingerprint, space: Workspace, recorder: Record
         os.truncate(space.tokens(output), ledger.token_bytes[output])
         manifest = Manifest(
             dtype=dtype.name,
-            tokenizer=recipe.tokenizer.identity(),
+            tokenizer=recipe.tokenizer.describe(),
             engine={"name": recipe.engine.name, "reason": recipe.engine.reason},
             options=fingerprint.options,
             totals=ledger.totals[output],

@@ -27,6 +27,7 @@ from indexed.storage.atomic import StrPath, atomic_write, check_local
 from indexed.storage.cache import content_key
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
+from indexed.tokenizer_identity import MadeWith, TokenizerIdentity, tokenizer_mismatch
 
 BERT_TOKENIZER = "google-bert/bert-base-uncased"
 
@@ -135,11 +136,10 @@ class Project:
             for data in self.datasets:
                 checked_tokenizer(given, data)
             return given
-        recorded = [identity for identity in map(recorded_tokenizer, self.datasets) if identity]
-        if len({identity.get("hash") for identity in recorded}) > 1:
-            names = ", ".join(str(identity.get("name")) for identity in recorded)
-            raise TokenizerError(f"the datasets were made with different tokenizers ({names}): use one")
-        return reload_tokenizer(recorded[0] if recorded else {}, "--retro-gpt-tokenizer-model")
+        recorded = [MadeWith(data.path_prefix, recorded_tokenizer(data)) for data in self.datasets]
+        if mismatch := tokenizer_mismatch(recorded):
+            raise TokenizerError(f"{mismatch}. Use one tokenizer")
+        return reload_tokenizer(next((each for _, each in recorded if each.hash), TokenizerIdentity()))
 
     @cached_property
     def bert(self) -> Tokenizer:
@@ -148,10 +148,11 @@ class Project:
     @cached_property
     def tokenizer_facts(self) -> dict[str, Any]:
         """All that readers need of the tokenizers. config.json keeps it, so that training loads neither."""
-        eod = recorded_tokenizer(self.datasets[0]).get("special_ids", {}).get("eod", self.gpt.eod)
+        if (eod := recorded_tokenizer(self.datasets[0]).special_id("eod")) is None:
+            eod = self.gpt.eod
         if eod is None:
             raise TokenizerError(f"{self.gpt.name} has no EOD token to pad chunks with: name one as its eod")
-        return {"eod": eod, "gpt": self.gpt.identity()["hash"], "bert": self.bert.identity()["hash"]}
+        return {"eod": eod, "gpt": self.gpt.describe().hash, "bert": self.bert.describe().hash}
 
     @property
     def eod(self) -> int:
@@ -190,7 +191,7 @@ class Project:
             # Megatron's reader would pair the new samples with the old neighbours.
             is_current = saved.get("indexed", {}).get("queries") == queries
             neighbor_dirs = saved.get("retro_neighbor_dirs", {}) if is_current else {}
-        gpt, bert = self.gpt.identity()["arguments"], self.bert.identity()["arguments"]
+        gpt, bert = self.gpt.describe().arguments or {}, self.bert.describe().arguments or {}
         settings = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
         config = {f"retro_gpt_{name}": getattr(self, name) for name in _SAVED_AS_GPT} | {
             "retro_gpt_data_path": [
@@ -260,7 +261,7 @@ def _arguments(tokenizer: Any) -> dict[str, Any] | None:
     if tokenizer is None:
         return None
     if isinstance(tokenizer, Tokenizer):
-        return tokenizer.identity()["arguments"]
+        return tokenizer.describe().arguments or {}
     given = dict(tokenizer) if isinstance(tokenizer, Mapping) else {"name": tokenizer}
     for name in ("name", "vocab_file", "merge_file"):
         if given.get(name) not in (None, "bytes") and os.path.exists(given[name]):

@@ -25,7 +25,8 @@ from indexed.storage.atomic import StrPath
 from indexed.storage.s3_source import S3Object
 from indexed.storage.source import ByteSource
 from indexed.text.tokenizer.base import Tokenizer
-from indexed.text.tokenizer.recorded import look_different
+from indexed.text.tokenizer.recorded import contradicts
+from indexed.tokenizer_identity import MadeWith, TokenizerIdentity, tokenizer_mismatch
 
 Data = MMapIndexedDataset | ShardedDataset
 DataLike = Data | StrPath | Sequence[StrPath]
@@ -67,31 +68,31 @@ def document_edges(data: Data) -> np.ndarray:
     return sequence_edges(data)[data.document_indices]
 
 
-def recorded_tokenizer(data: Data) -> dict[str, Any]:
-    """What the manifest says of the tokenizer, such as `special_ids`. Empty if there is none."""
+def recorded_tokenizer(data: Data) -> TokenizerIdentity:
+    """What the manifest says of the tokenizer. No field is known if there is none."""
     manifest = manifest_of(shards_of(data)[0].index)
-    return manifest.tokenizer if manifest else {}
+    return manifest.tokenizer if manifest else TokenizerIdentity()
 
 
-def _known_tokenizer(data: Data) -> dict[str, Any]:
+def _known_tokenizer(data: Data) -> TokenizerIdentity:
     with suppress(FormatError):  # Training needs no manifest, so a damaged one must not stop it.
         return recorded_tokenizer(data)
-    return {}
+    return TokenizerIdentity()
 
 
 def checked_tokenizer(tokenizer: Tokenizer, data: Data) -> Tokenizer:
     """`tokenizer`, after a warning if the data was made with another."""
-    if look_different(tokenizer.identity(), recorded := _known_tokenizer(data)):
-        message = f"{data.path_prefix} was made with {recorded['name']}, but {tokenizer.name} was given"
+    if contradicts(tokenizer, recorded := _known_tokenizer(data)):
+        message = f"{data.path_prefix} was made with {recorded}, but {tokenizer.describe()} was given"
         warnings.warn(message, IndexedWarning, stacklevel=3)
     return tokenizer
 
 
 def warn_of_mixed_tokenizers(datasets: Iterable[Data]) -> None:
-    known = [(data.path_prefix, recorded) for data in datasets if (recorded := _known_tokenizer(data))]
-    if odd := next((each for each in known if look_different(each[1], known[0][1])), None):
-        made = " and ".join(f"{prefix} with {recorded['name']}" for prefix, recorded in (known[0], odd))
-        warnings.warn(f"the data was made with different tokenizers: {made}", IndexedWarning, stacklevel=4)
+    if mismatch := tokenizer_mismatch(
+        MadeWith(data.path_prefix, _known_tokenizer(data)) for data in datasets
+    ):
+        warnings.warn(mismatch, IndexedWarning, stacklevel=4)
 
 
 def _hash(source: ByteSource) -> Arrays:

@@ -21,7 +21,7 @@ _LARGE_MASK_BYTES = 1 << 26
 
 def _find_eod(data: Data, tokenizer: Tokenizer | None) -> int:
     # The manifest knows which id was written, even where that was not the tokenizer's default.
-    eod = recorded_tokenizer(data).get("special_ids", {}).get("eod")
+    eod = recorded_tokenizer(data).special_id("eod")
     if eod is None and tokenizer is not None:
         eod = tokenizer.eod
     if eod is None:

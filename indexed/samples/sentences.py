@@ -147,7 +147,7 @@ def _build(data: Data, documents: Documents, options: dict[str, Any]) -> Arrays:
 
 def masking_tokenizer(tokenizer: StrPath | Tokenizer | None, data: Data) -> Tokenizer:
     if tokenizer is None:
-        name = recorded_tokenizer(data).get("name")
+        name = recorded_tokenizer(data).name
         made_with = f" (the data was made with {name!r})" if name else ""
         raise OptionError(f"masking needs the whole vocabulary: pass tokenizer={made_with}")
     return checked_tokenizer(load_tokenizer(tokenizer), data)

@@ -85,7 +85,7 @@ def _special_ids(
         sentinels = loaded.sentinels if sentinels is None else sentinels
         known = {"eos": loaded.eos, "eod": loaded.eod}
     else:
-        known = recorded_tokenizer(data).get("special_ids", {}) if eos is None else {}
+        known = dict(recorded_tokenizer(data).special_ids or {}) if eos is None else {}
     if sentinels is None:
         raise OptionError("span corruption needs sentinel ids: pass tokenizer= or sentinels=")
     if len(sentinels) < spans:

@@ -129,10 +129,14 @@ def test_without_a_fitting_manifest_the_eod_is_not_guessed(built, cli, info):
 def test_a_manifest_cannot_steer_the_terminal(built, cli):
     path = Path(f"{built}.manifest")
     content = json.loads(path.read_text())
-    content["tokenizer"] = {"name": "\x1b[2J\n  tokens     5", "special_ids": [1]}
+    content["tokenizer"] = {"name": "\x1b[2J\n  tokens     5"}
     path.write_text(json.dumps(content))
     status, out, _ = cli("info", built)
     assert status == 0 and "\\x1b[2J" in out and "\n  tokens     5" not in out
+    content["tokenizer"]["special_ids"] = [1]
+    path.write_text(json.dumps(content))
+    status, out, err = cli("info", built)
+    assert status == 0 and "is damaged" in err and "\x1b" not in out + err
 
 
 def test_large_datasets_are_sampled_throughout(tmp_path, cli, info, monkeypatch):

@@ -401,7 +401,7 @@ def test_a_search_says_only_what_holds(cli, lines):
 def test_a_tokenizer_other_than_the_recorded_one_gets_a_warning(cli, lines):
     prefix, words = lines
     for command in ([*words, "--text", "a"], ["show", prefix]):
-        assert "was made with bytes, but" in cli(*command, "--tokenizer", models.folder(models.GPT2))[2]
+        assert "was made with bytes (hash" in cli(*command, "--tokenizer", models.folder(models.GPT2))[2]
         assert "warning" not in cli(*command, "--tokenizer", "bytes")[2]
 
 

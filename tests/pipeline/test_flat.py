@@ -219,6 +219,6 @@ def test_the_hub_commit_is_recorded(type):
     tokenizer = indexed.load_tokenizer(models.GPT2, type=type, revision="main")
     make("a", "flat", tokenizer=tokenizer, engine="reference")
     recorded = read_manifest("a").tokenizer
-    assert (recorded["requested_revision"], recorded["revision"]) == ("main", commit)
+    assert (recorded.requested_revision, recorded.revision) == ("main", commit)
     indexed.convert("a.bin", "b", to="npy", seq_length=8)
     assert json.loads(Path("b/meta.json").read_text())["tokenizer_revision"] == commit

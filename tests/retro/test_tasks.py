@@ -234,8 +234,8 @@ def test_a_build_that_finds_no_neighbours_says_so(tmp_path):
 
 
 def test_the_gpt_tokenizer_is_checked_against_the_manifest(tmp_path, blend):
-    with pytest.raises(TokenizerError, match="give --retro-gpt-tokenizer-model"):
+    with pytest.raises(TokenizerError, match="give `tokenizer`"):
         build(lettered(tmp_path, 2, tokenizer=None), tasks="db-build")
     wrong = Project(tmp_path, blend, tokenizer=models.folder(models.GPT2), bert_tokenizer="bytes", **SETTINGS)
-    with pytest.warns(IndexedWarning, match="was made with bytes, but"):
+    with pytest.warns(IndexedWarning, match=r"was made with bytes \(hash \w+\), but"):
         build(wrong, tasks="db-build")

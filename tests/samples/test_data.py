@@ -74,9 +74,9 @@ def test_a_tokenizer_that_contradicts_the_manifest_gets_a_warning(tmp_path):
         indexed.preprocess(source, tmp_path / name, tokenizer=tokenizer, workers=1).datasets[0].prefix
         for name, tokenizer in (("plain", "bytes"), ("t5", t5))
     )
-    with pytest.warns(IndexedWarning, match="was made with bytes, but"):
+    with pytest.warns(IndexedWarning, match=r"was made with bytes \(hash \w+\), but"):
         indexed.SpanCorruptionDataset(plain, seq_length=16, tokenizer=t5)
-    with pytest.warns(IndexedWarning, match="was made with bytes, but"):
+    with pytest.warns(IndexedWarning, match=r"was made with bytes \(hash \w+\), but"):
         indexed.GPTDataset(plain, seq_length=16, tokenizer=t5, eod_mask_loss=True)
     with pytest.warns(IndexedWarning, match="different tokenizers"):
         indexed.build_splits(indexed.GPTDataset, [plain, fitting], split="1", seq_length=16)

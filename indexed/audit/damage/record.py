@@ -40,24 +40,23 @@ class Record:
     def vocab_size(self) -> int | None:
         tokenizer = self.manifest.tokenizer
         # Megatron-DeepSpeed's type leaves its added tokens out of the count.
-        return None if tokenizer.get("type") == "HFTokenizer" else tokenizer.get("vocab_size")
+        return None if tokenizer.type == "HFTokenizer" else tokenizer.vocab_size
 
     @property
     def eod(self) -> int | None:
         """The id that ends every document with tokens, if one does."""
-        eod = self.manifest.tokenizer.get("special_ids", {}).get("eod")
+        eod = self.manifest.tokenizer.special_id("eod")
         return eod if self.manifest.options.get("append_eod") else None
 
     def fault(self) -> str | None:
         manifest = self.manifest
         if manifest.dtype not in ID_DTYPES:
             return f"{manifest.dtype!r:.40} is no dtype"
-        special_ids, width = manifest.tokenizer.get("special_ids", {}), self.dtype.itemsize
-        if not isinstance(special_ids, dict) or not all(
-            type(number) is int and 0 <= number < 2**63
-            for number in (self.vocab_size or 0, special_ids.get("eod", 0))
+        width = self.dtype.itemsize
+        if not all(
+            0 <= (number or 0) < 2**63 for number in (self.vocab_size, manifest.tokenizer.special_id("eod"))
         ):
-            return "its tokenizer's ids are not numbers"
+            return "its tokenizer's ids are out of range"
         for blocks, unit in ((self.tables.bin_blocks, width), (self.tables.idx_blocks, 1)):
             if any(size <= 0 or size % unit or not _CHECKSUM.fullmatch(xxh3) for size, xxh3 in blocks):
                 return "a row of its checksums is malformed"

@@ -8,6 +8,7 @@ from indexed.audit.runs.budget import SplitBudget
 from indexed.audit.runs.training_run import Blend, Split, TrainingRun
 from indexed.samples.data import Data, recorded_tokenizer, shards_of
 from indexed.storage.places import resolved
+from indexed.tokenizer_identity import MadeWith, tokenizer_mismatch
 
 HEAVY_REPETITION_EPOCHS = 4
 _NAMED_AT_MOST = 3
@@ -65,12 +66,10 @@ def _tokenizers(splits: Sequence[Split]) -> Iterator[str]:
         for _, sources, _ in splits
         for label, data in zip(sources.labels, sources.data, strict=True)
     }
-    examples: dict[str, str] = {}
-    for label, data in opened.items():
-        if tokenizer := recorded_tokenizer(data):
-            examples.setdefault(str(tokenizer.get("hash")), f"{tokenizer.get('name')} for {label}")
-    if len(examples) > 1:
-        yield f"the data was made with different tokenizers or options: {_listed([*examples.values()])}"
+    if mismatch := tokenizer_mismatch(
+        MadeWith(label, recorded_tokenizer(data)) for label, data in opened.items()
+    ):
+        yield mismatch
 
 
 def _ignored_masks(split: Split) -> Iterator[str]:

@@ -36,7 +36,7 @@ def choose_engine(tokenizer: Tokenizer, mode: str = "auto") -> EngineChoice:
     if mode != "auto":
         raise OptionError(f"--engine is {mode!r}: use 'auto' or 'reference'")
     installed = {library: _installed_version(library) for library in (*ACCELERATORS, "tokenizers")}
-    description = [tokenizer.identity()["hash"], installed, platform.machine(), __version__, REVISION]
+    description = [tokenizer.describe().hash, installed, platform.machine(), __version__, REVISION]
     verdict = remembered("engines", description, lambda: probe(tokenizer, installed))
     library = verdict["library"]
     if library is None:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from indexed.tokenizer_identity import TokenizerIdentity
+
 
 class Encoded(NamedTuple):
     """A batch of texts as ids, end to end, and the number of ids in each text."""
@@ -69,12 +71,12 @@ class Tokenizer(ABC):
         """Every token's spelling and id."""
 
     @abstractmethod
-    def identity(self) -> dict[str, Any]:
-        """JSON for the manifest: `name`, `type`, `hash`, `vocab_size`, `special_ids` and `library`.
+    def describe(self) -> TokenizerIdentity:
+        """What a manifest records of this tokenizer, and what it is compared by."""
 
-        A hub model has its commit as `revision`, and what was asked for as `requested_revision`.
-        The hash covers the content and options that affect the ids, and no path.
-        """
+    def identity(self) -> dict[str, Any]:
+        """`describe()` as JSON."""
+        return self.describe().as_json()
 
     def encode_batch(self, texts: Sequence[str]) -> Encoded:
         return Encoded.from_lists([self.encode(text) for text in texts])

@@ -5,28 +5,41 @@ from typing import Any
 from indexed.errors import IndexedError, TokenizerError
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.load import load_tokenizer
+from indexed.tokenizer_identity import TokenizerIdentity
+
+# Arguments that change what is put around a text, or add tokens, but leave the vocabulary's ids alone.
+_FRAMING = ("add_bos", "add_special_tokens", "eod", "special_tokens", "legacy")
 
 
-def look_different(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
-    """Whether two `identity()`s seem to have other vocabularies.
-
-    The hash alone cannot tell: options and added tokens change it too, as does Megatron's type.
-    """
-    differs = {key for key in ours.keys() & theirs.keys() if ours[key] != theirs[key]}
-    return {"hash", "name"} <= differs and ("vocab_size" in differs or "type" not in differs)
-
-
-def reload_tokenizer(identity: dict[str, Any], flag: str = "--tokenizer") -> Tokenizer:
-    """The tokenizer of this `identity()`. An error, never a guess, if that very one cannot be had."""
-    made_with = f"the data was made with the tokenizer {identity.get('name')!r}"
-    if not isinstance(arguments := identity.get("arguments"), dict):
-        raise TokenizerError(f"no manifest says how to load the data's tokenizer: give {flag}")
-    arguments = dict(arguments)
-    arguments["trust_remote_code"] = False  # A data file must never get code run.
+def reload_tokenizer(identity: TokenizerIdentity) -> Tokenizer:
+    """The tokenizer of this identity. An error, never a guess, if that very one cannot be had."""
+    made_with = f"the data was made with the tokenizer {identity.name!r}"
+    if identity.arguments is None or identity.hash is None:
+        raise TokenizerError("no manifest says how to load the data's tokenizer: give `tokenizer`")
+    # A data file must never get code run.
+    arguments: dict[str, Any] = identity.arguments | {"trust_remote_code": False}
     try:
         tokenizer = load_tokenizer(**arguments)
     except (IndexedError, OSError, TypeError) as error:
-        raise TokenizerError(f"{made_with}, which does not load here ({error}): give {flag}") from None
-    if tokenizer.identity()["hash"] != identity.get("hash"):
-        raise TokenizerError(f"{made_with}, which has changed since: give {flag} to use it all the same")
+        raise TokenizerError(f"{made_with}, which does not load here ({error}): give `tokenizer`") from None
+    if tokenizer.describe().differs_from(identity):
+        raise TokenizerError(f"{made_with}, which has changed since: give `tokenizer` to use it all the same")
     return tokenizer
+
+
+def contradicts(tokenizer: Tokenizer, recorded: TokenizerIdentity) -> bool:
+    """Whether `tokenizer` cannot have made the data, even with the options that the data was made with.
+
+    Training may add sentinels or leave out the BOS. That changes the hash, but not what the ids mean.
+    """
+    given = tokenizer.describe()
+    if not given.differs_from(recorded):
+        return False
+    if given.arguments is None or recorded.arguments is None:
+        return True
+    arguments = {name: value for name, value in given.arguments.items() if name not in _FRAMING}
+    arguments |= {name: value for name, value in recorded.arguments.items() if name in _FRAMING}
+    try:
+        return load_tokenizer(**arguments).describe().differs_from(recorded)
+    except (IndexedError, OSError, TypeError):
+        return True

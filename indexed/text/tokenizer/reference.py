@@ -12,6 +12,7 @@ import xxhash
 from indexed.errors import InputError, MissingFileError, TokenizerError
 from indexed.storage.cache import content_key
 from indexed.text.tokenizer.base import Tokenizer
+from indexed.tokenizer_identity import TokenizerIdentity
 
 ROLES = ("eod", "bos", "eos", "pad", "cls", "sep", "mask")
 MAX_FILE_BYTES = 256 << 20
@@ -57,21 +58,18 @@ class Reference(Tokenizer):
     def vocabulary(self) -> dict[str, int]:
         return {**self._vocabulary(), **self.appended}
 
-    def identity(self) -> dict[str, Any]:
-        special_ids = {role: value for role in ROLES if (value := getattr(self, role)) is not None}
-        return {
-            "name": self.name,
-            "type": self.type,
-            "hash": content_key(
-                [self.recipe, self.vocab_size, self.eod, self.leading_ids, self.trailing_ids]
-            ),
-            "vocab_size": self.vocab_size,
-            "special_ids": special_ids,
-            "library": self.library,
-            "requested_revision": self.requested_revision,
-            "revision": self.revision,
-            "arguments": self.arguments,
-        }
+    def describe(self) -> TokenizerIdentity:
+        return TokenizerIdentity(
+            name=self.name,
+            type=self.type,
+            hash=content_key([self.recipe, self.vocab_size, self.eod, self.leading_ids, self.trailing_ids]),
+            vocab_size=self.vocab_size,
+            special_ids={role: value for role in ROLES if (value := getattr(self, role)) is not None},
+            library=self.library,
+            requested_revision=self.requested_revision,
+            revision=self.revision,
+            arguments=self.arguments,
+        )
 
     def _spellings(self) -> dict[int, str]:
         """The ids that the library would not show when decoding."""

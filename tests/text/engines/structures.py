@@ -7,6 +7,7 @@ import tokenizers
 
 from indexed.text.engines.structures import LLAMA3_PATTERN, QWEN2_PATTERN
 from indexed.text.tokenizer.base import Backend, Tokenizer
+from indexed.tokenizer_identity import TokenizerIdentity
 from tests import models
 
 
@@ -31,8 +32,8 @@ class Plain(Tokenizer):
     def vocabulary(self):
         return self.oracle.get_vocab()
 
-    def identity(self):
-        return {"hash": hash(self._backend)}
+    def describe(self):
+        return TokenizerIdentity(hash=str(hash(self._backend)))
 
     def backend(self):
         return self._backend

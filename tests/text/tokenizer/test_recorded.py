@@ -1,10 +1,12 @@
 import json
 
+import msgspec
 import pytest
 
 import indexed
 from indexed.errors import TokenizerError
 from indexed.text.tokenizer.recorded import reload_tokenizer
+from indexed.tokenizer_identity import TokenizerIdentity
 
 
 @pytest.fixture
@@ -13,7 +15,8 @@ def identity(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.chdir(tmp_path)
         options = {"type": "BertWordPieceLowerCase", "legacy": True, "eod": "[PAD]", "extra_ids": 2}
-        return json.loads(json.dumps(indexed.load_tokenizer(vocab_file="vocab.txt", **options).identity()))
+        stored = json.dumps(indexed.load_tokenizer(vocab_file="vocab.txt", **options).identity())
+        return msgspec.json.decode(stored, type=TokenizerIdentity)
 
 
 def test_a_tokenizer_loads_again_from_another_folder(identity):
@@ -29,4 +32,4 @@ def test_a_changed_or_missing_one_is_not_used(identity, tmp_path):
     with pytest.raises(TokenizerError, match="does not load here"):
         reload_tokenizer(identity)
     with pytest.raises(TokenizerError, match="no manifest"):
-        reload_tokenizer({})
+        reload_tokenizer(TokenizerIdentity())
