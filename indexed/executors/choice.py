@@ -14,7 +14,7 @@ def choose_executor(
     if name == "ray":
         return RayExecutor(workers, address=ray_address)
     if name != "local":
-        raise OptionError(f"--executor must be local or ray, not {name!r}")
+        raise OptionError(f"`executor` must be local or ray, not {name!r}")
     if ray_address is not None:
-        raise OptionError(f"--ray-address {ray_address} needs --executor ray")
+        raise OptionError(f"`ray_address={ray_address!r}` needs `executor='ray'`")
     return ThreadExecutor(workers) if threads else LocalExecutor(workers)

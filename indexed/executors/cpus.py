@@ -37,7 +37,7 @@ def worker_count(asked: int | None) -> int:
     if asked is None:
         return usable
     if asked < 1:
-        raise OptionError(f"--workers must be at least 1, not {asked}")
+        raise OptionError(f"`workers` must be at least 1, not {asked}")
     if asked > usable:
         log.info("Using %d workers, not %d: this process can use only that many CPUs.", usable, asked)
     return min(asked, usable)

@@ -89,7 +89,7 @@ class WorkerProcess:
         status = self._process.wait()
         worker = f"worker process {self._process.pid}"
         if status == -signal.SIGKILL:
-            return f"{worker} was killed, perhaps for lack of memory; if so, lower --workers"
+            return f"{worker} was killed, perhaps for lack of memory; if so, lower `workers`"
         if status < 0:
             return f"{worker} died: {signal.strsignal(-status)}"
         return f"{worker} ended with status {status}"

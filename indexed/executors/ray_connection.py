@@ -33,7 +33,7 @@ def _try_address(address: str) -> None:
     except (OSError, ValueError) as error:
         cause = str(error)
     raise OptionError(
-        f"cannot join a Ray cluster at --ray-address {address} ({cause}). "
+        f"cannot join a Ray cluster at `ray_address={address!r}` ({cause}). "
         "Give the HOST:PORT that `ray start --head` printed, and run this on one of the cluster's nodes"
     )
 

@@ -68,7 +68,7 @@ class RayExecutor(Executor):
 
     def __init__(self, workers: int | None = None, *, address: str | None = None) -> None:
         if find_spec("ray") is None:
-            raise MissingDependencyError.of("ray", "--executor ray")
+            raise MissingDependencyError.of("ray", "`executor='ray'`")
         # This machine's CPUs are no limit here. `map` corrects the number once it sees the cluster.
         self.workers = workers if workers and workers > 0 else worker_count(workers)
         self._asked, self._address = workers, address

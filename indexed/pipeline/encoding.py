@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
-from indexed.errors import InputError, TokenizerError
+from indexed.errors import InputError, TokenizerError, with_flags
 from indexed.executors.base import Executor
 from indexed.pipeline.caps import last_unit
 from indexed.pipeline.job import Job
@@ -17,6 +17,7 @@ from indexed.pipeline.sinks import sink_for
 from indexed.pipeline.summary import Progress
 from indexed.pipeline.task import EncodeTask
 from indexed.pipeline.workspace import Workspace
+from indexed.text.inputs.records import Problem
 from indexed.text.inputs.units import Unit, plan_units
 
 log = logging.getLogger(__name__)
@@ -82,6 +83,7 @@ def encode(job: Job, space: Workspace, recorder: Recorder, executor: Executor, p
         for whole in map(sink.collect, results):
             report = _capped(job, space, ledger, whole)
             _stop_if_bad(job, ledger, report)
+            report.problems = [Problem(line, with_flags(cause)) for line, cause in report.problems]
             recorder.add(report)
             tell()
             if ledger.has_ended:

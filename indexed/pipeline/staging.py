@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from indexed.errors import InputError
+from indexed.errors import InputError, with_flags
 from indexed.format.manifest import Block, Manifest, Tables
 from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.job import Job
@@ -44,7 +44,10 @@ def stage(job: Job, fingerprint: Fingerprint, space: Workspace, recorder: Record
         manifest = Manifest(
             dtype=dtype.name,
             tokenizer=recipe.tokenizer.describe(),
-            engine={"name": recipe.engine.name, "reason": recipe.engine.reason},
+            engine={
+                "name": recipe.engine.name,
+                "reason": recipe.engine.reason and with_flags(recipe.engine.reason),
+            },
             options=fingerprint.options,
             totals=ledger.totals[output],
             inputs=ledger.inputs,

@@ -64,7 +64,7 @@ def load_splitter(lang: str = "english", *, keep_newlines: bool = False) -> Sent
     except ImportError as error:
         raise MissingDependencyError.of("nltk", "Sentence splitting") from error
     if not re.fullmatch(r"[\w-]+", lang):
-        raise OptionError(f"--lang {lang!r} is not a language name: give one such as 'english' or 'german'")
+        raise OptionError(f"`lang={lang!r}` is not a language name: give one such as 'english' or 'german'")
 
     folder = _find(f"{_MODELS}{lang}/")
     if folder is None and _find(_MODELS) is None:
@@ -79,7 +79,7 @@ def load_splitter(lang: str = "english", *, keep_newlines: bool = False) -> Sent
         folder = _find(f"{_MODELS}{lang}/")
     if folder is None:
         raise OptionError(
-            f"--lang {lang!r} has no Punkt model in {_find(_MODELS)}. Languages go by their English names "
+            f"`lang={lang!r}` has no Punkt model in {_find(_MODELS)}. Languages go by their English names "
             f"in lower case, such as 'english' or 'german'. If that copy is incomplete: {_HOW_TO_INSTALL}"
         )
     try:

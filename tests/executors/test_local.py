@@ -101,5 +101,5 @@ def test_usable_cpus_follow_the_containers_quota(tmp_path, monkeypatch, files, e
 
 
 def test_no_workers_is_refused():
-    with pytest.raises(OptionError, match="--workers"):
+    with pytest.raises(OptionError, match="`workers`"):
         worker_count(0)

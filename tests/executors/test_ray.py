@@ -20,7 +20,7 @@ def test_on_real_clusters(tmp_path):
 
 
 def test_options_that_cannot_work(monkeypatch):
-    with pytest.raises(OptionError, match="needs --executor ray"):
+    with pytest.raises(OptionError, match="needs `executor='ray'`"):
         choose_executor(ray_address="auto")
     with pytest.raises(OptionError, match="local or ray"):
         choose_executor("slurm")

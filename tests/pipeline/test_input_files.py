@@ -76,9 +76,9 @@ BAD_LINES = {
     b'{"text": "caf\xe9"}': "not valid utf-8",
     b'{"text": "\\ud83d"}': "half of a surrogate pair",
     b'"just a string"': "found a string",
-    b"plain words": "--input-format text",
+    b"plain words": "`input_format='text'`",
     b'{"a": ' + b"[" * 100_000: "nested too deeply",
-    b'{"text": "' + b"x" * 300_000 + b'"}': "--max-record-bytes",
+    b'{"text": "' + b"x" * 300_000 + b'"}': "`max_record_bytes`",
 }
 
 
@@ -96,7 +96,10 @@ def test_skipping_records_each_bad_line(tmp_path, small_units):
 
     skipped = read_tables(tmp_path / "o_text_document").skipped
     assert [row.line for row in skipped] == list(range(2, 2 * len(BAD_LINES) + 1, 2))
-    assert all(cause in row.cause for cause, row in zip(BAD_LINES.values(), skipped, strict=True))
+    # A manifest spells an option as its flag, as every release has.
+    flags = {"`input_format='text'`": "--input-format text", "`max_record_bytes`": "--max-record-bytes"}
+    causes = [flags.get(cause, cause) for cause in BAD_LINES.values()]
+    assert all(cause in row.cause for cause, row in zip(causes, skipped, strict=True))
     assert read_manifest(tmp_path / "o_text_document").inputs[0].skipped == len(BAD_LINES)
 
 
@@ -104,8 +107,8 @@ def test_skipping_records_each_bad_line(tmp_path, small_units):
     ("data", "cause"),
     [
         (json.dumps({"text": "a"}, indent=2).encode(), "pretty-printed"),
-        (CLEAN.decode().encode("utf-16"), "--encoding utf-16"),
-        (CLEAN.decode().encode("utf-16-le"), "--encoding utf-16-le"),
+        (CLEAN.decode().encode("utf-16"), "`encoding='utf-16'`"),
+        (CLEAN.decode().encode("utf-16-le"), "`encoding='utf-16-le'`"),
         (gzip.compress(CLEAN), "must end in .gz"),
         (b"\n", "no documents"),
         (b'{"body": "a"}\n', "every record was skipped.*no key"),
@@ -138,7 +141,7 @@ def test_an_id_never_wraps(tmp_path):
 def test_a_doubtful_format_or_encoding_is_not_guessed(tmp_path):
     with pytest.raises(InputError, match="looks like JSONL"):
         build(tmp_path, CLEAN, "a.txt")
-    with pytest.raises(InputError, match="leave out --encoding"):
+    with pytest.raises(InputError, match="leave out `encoding`"):
         build(tmp_path, VARIANTS["bom"], encoding="cp1252")
     assert build(tmp_path, CLEAN, "a.txt", input_format="jsonl") == TEXTS
 

@@ -12,7 +12,7 @@ from indexed.text.inputs.records import BadRecord
 Span = tuple[int, int]
 
 _MARK = re.compile(f"([{OPEN}{CLOSE}])")
-_ADVICE = "put {% generation %} ... {% endgeneration %} around the assistant's text in a --chat-template"
+_ADVICE = "put {% generation %} ... {% endgeneration %} around the assistant's text in a `chat_template`"
 
 
 class Rendered(NamedTuple):

@@ -32,9 +32,9 @@ class EngineChoice:
 def choose_engine(tokenizer: Tokenizer, mode: str = "auto") -> EngineChoice:
     """The fastest engine that is known to give `tokenizer`'s ids."""
     if mode == "reference":
-        return EngineChoice(tokenizer, reason="--engine reference was given")
+        return EngineChoice(tokenizer, reason="`engine='reference'` was given")
     if mode != "auto":
-        raise OptionError(f"--engine is {mode!r}: use 'auto' or 'reference'")
+        raise OptionError(f"`engine` is {mode!r}: use 'auto' or 'reference'")
     installed = {library: _installed_version(library) for library in (*ACCELERATORS, "tokenizers")}
     description = [tokenizer.describe().hash, installed, platform.machine(), __version__, REVISION]
     verdict = remembered("engines", description, lambda: probe(tokenizer, installed))

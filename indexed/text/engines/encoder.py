@@ -122,7 +122,7 @@ class AcceleratedEncoder(Encoder):
             if not np.array_equal(part.ids[ends[row] - part.lengths[row] : ends[row]], expected):
                 raise EngineMismatchError(
                     f"{self._library} and the reference tokenizer give different ids for this text: "
-                    "run again with --engine reference",
+                    "run again with `engine='reference'`",
                     int(owners[row]),
                 )
             self._audit_seconds -= time.process_time() - started

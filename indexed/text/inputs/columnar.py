@@ -57,7 +57,7 @@ def _key_paths(source: Source, schema: Any, keys: tuple[str, ...]) -> list[tuple
             fault = "several columns" if path in known else "no column"
             names = listed(map(".".join, known))
             raise InputError(
-                f"{source.label}: {fault} {key!r}; the columns are {names}; choose with --json-keys"
+                f"{source.label}: {fault} {key!r}; the columns are {names}; choose with `json_keys`"
             )
     return paths
 

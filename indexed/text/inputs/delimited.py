@@ -9,7 +9,7 @@ from typing import IO, Any
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.records import BadRecord, BrokenFile, Row, listed, too_long
 
-_DELIMITERS = {",": "','", ";": "';'", "\t": "tab", "|": "'|'"}
+_DELIMITERS = {",": "','", ";": "';'", "\t": "'tab'", "|": "'|'"}
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _HEAD_LINES = 30
 
@@ -26,16 +26,16 @@ def _remedy(head: list[str], keys: tuple[str, ...], delimiter: str, header_line:
     for number, line in enumerate(head):
         for other in dict.fromkeys([delimiter, *_DELIMITERS]):
             if set(keys) <= {name.strip().strip('"') for name in line.split(other)}:
-                causes, flags = [], []
+                causes, options = [], []
                 if other != delimiter:
                     causes.append(f"the delimiter seems to be {_DELIMITERS[other]}")
-                    flags.append(f"--csv-delimiter {_DELIMITERS[other]}")
+                    options.append(f"`csv_delimiter={_DELIMITERS[other]}`")
                 if number != header_line:
                     causes.append(f"the header seems to be line {number + 1}")
-                    flags.append(f"--csv-skip-rows {number}")
-                if flags:
-                    return f"{' and '.join(causes)}: give {' '.join(flags)}"
-    return "choose with --json-keys"
+                    options.append(f"`csv_skip_rows={number}`")
+                if options:
+                    return f"{' and '.join(causes)}: give {' and '.join(options)}"
+    return "choose with `json_keys`"
 
 
 def _is_padded(lines: list[str], delimiter: str) -> bool:
@@ -64,7 +64,7 @@ def _cells(
         if "field limit" in str(error):
             raise BrokenFile(line, too_long(csv.field_size_limit())) from None
         cause = "the file is cut short inside quotes" if "end of data" in str(error) else str(error)
-        remedy = "check --csv-delimiter, or give --csv-quoting none if quotes are ordinary text here"
+        remedy = "check `csv_delimiter`, or give `csv_quoting='none'` if quotes are ordinary text here"
         raise BrokenFile(line, f"{cause}; {remedy}") from None
 
 
@@ -83,7 +83,7 @@ def delimited_rows(text: IO[str], options: ReadOptions, *, delimiter: str) -> It
         return
     except BrokenFile as error:
         remedy = _remedy(head, options.keys, delimiter, error.line)
-        raise BrokenFile(error.line, remedy if "--csv" in remedy else error.cause) from None
+        raise BrokenFile(error.line, remedy if "`csv_" in remedy else error.cause) from None
     names = [name.strip() for name in header]
     for key in options.keys:
         if key not in names:
@@ -95,7 +95,7 @@ def delimited_rows(text: IO[str], options: ReadOptions, *, delimiter: str) -> It
     for line, cells in rows:
         if len(cells) != len(names):
             cause = (
-                f"{len(cells)} field(s) where the header has {len(names)}; check quotes and --csv-delimiter"
+                f"{len(cells)} field(s) where the header has {len(names)}; check quotes and `csv_delimiter`"
             )
             yield Row(line, len(cause), BadRecord(cause))
         # Files joined with `cat` repeat their header.

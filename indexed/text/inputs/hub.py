@@ -28,7 +28,7 @@ def _chosen(name: str, split: str | None, splits: Iterable[str]) -> str:
     split, names = split or "train", list(map(str, splits))
     if split not in names:
         raise OptionError(
-            f"{name} has no split {split!r}; the splits are {listed(names)}; choose with --split"
+            f"{name} has no split {split!r}; the splits are {listed(names)}; choose with `split`"
         )
     return split
 
@@ -39,7 +39,7 @@ def _saved(name: str, split: str | None) -> tuple[list[Source], DatasetPin]:
         split = _chosen(name, split, json.loads(index.read_bytes())["splits"])
         folder /= split
     elif split:
-        raise OptionError(f"{name} was saved without splits: leave out --split")
+        raise OptionError(f"{name} was saved without splits: leave out `split`")
     state = json.loads((folder / "state.json").read_bytes())
     sources = [Source.of(str(folder / file["filename"]), "arrow") for file in state["_data_files"]]
     return sources, DatasetPin(name, None, split, state["_fingerprint"])
@@ -86,10 +86,10 @@ def dataset_sources(
     if os.path.isdir(name):
         name = os.path.abspath(name)
         if revision:
-            raise OptionError(f"{name} is a folder, which has no revisions: leave out --dataset-revision")
+            raise OptionError(f"{name} is a folder, which has no revisions: leave out `dataset_revision`")
     with naming_failures(f"hf:{name}"):
         if not _is_saved(Path(name)):
             return _loaded(name, split, config, revision)
         if config:
-            raise OptionError(f"{name} is a saved dataset, which has no configs: leave out --dataset-config")
+            raise OptionError(f"{name} is a saved dataset, which has no configs: leave out `dataset_config`")
         return _saved(name, split)

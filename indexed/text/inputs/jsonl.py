@@ -34,7 +34,7 @@ def _value_at(record: dict[str, Any], key: str) -> Any:
             raise BadRecord(f"no key {key!r}: {'.'.join(parts[:depth])!r} is {kind_of(value)}")
         if part not in value:
             present = listed(".".join([*parts[:depth], name]) for name in value)
-            raise BadRecord(f"no key {key!r}; the keys are {present}; choose with --json-keys")
+            raise BadRecord(f"no key {key!r}; the keys are {present}; choose with `json_keys`")
         value = value[part]
     return value
 
@@ -107,7 +107,7 @@ class JsonLinesParser:
             record = json.loads(text, parse_int=None if self._options.raw_values else float)
         except json.JSONDecodeError as error:
             if not text.lstrip().startswith("{"):
-                raise BadRecord("not a JSON object; for plain text, give --input-format text") from None
+                raise BadRecord("not a JSON object; for plain text, give `input_format='text'`") from None
             is_cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
             cause = "the line is cut short" if is_cut else error.msg.removesuffix(" at")
             raise BadRecord(f"invalid JSON at column {error.colno}: {cause}") from None

@@ -47,11 +47,11 @@ def _with_json_layout(source: Source, encoding: str) -> Source:
 def _check_fit(sources: list[Source], reading: ReadOptions) -> None:
     text = next((source for source in sources if source.format == "text"), None)
     if text and (count := len(reading.keys)) > 1:
-        raise OptionError(f"{text.path} is plain text, which has one field, not {count} as in --json-keys")
+        raise OptionError(f"{text.path} is plain text, which has one field, not {count} as in `json_keys`")
     if not text and (name := next((name for name in _TEXT_OPTIONS if name in reading.as_json()), None)):
         raise OptionError(
-            f"--{name.replace('_', '-')} is for plain text, and {sources[0].label} is read as "
-            f"{sources[0].format}: leave it out, or give --input-format text"
+            f"`{name}` is for plain text, and {sources[0].label} is read as "
+            f"{sources[0].format}: leave it out, or give `input_format='text'`"
         )
 
 
@@ -80,7 +80,7 @@ def open_inputs(
     if not sources:
         raise MissingFileError("there are no input files")
     if not pins and (split or dataset_config or dataset_revision):
-        raise OptionError("--split, --dataset-config and --dataset-revision need an input such as hf:NAME")
+        raise OptionError("`split`, `dataset_config` and `dataset_revision` need an input such as hf:NAME")
     with ThreadPoolExecutor() as pool:  # Each look at a remote file is a request.
         sources = list(pool.map(lambda source: _with_json_layout(source, reading.encoding), sources))
     _check_fit(sources, reading)

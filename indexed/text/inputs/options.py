@@ -34,23 +34,23 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if not self.keys or len(set(self.keys)) < len(self.keys):
-            raise OptionError(f"--json-keys must name each key once, not {list(self.keys)}")
+            raise OptionError(f"`json_keys` must name each key once, not {list(self.keys)}")
         if not 0 < self.max_record_bytes < 2**62:
-            raise OptionError(f"--max-record-bytes must be between 1 and 2^62, not {self.max_record_bytes}")
+            raise OptionError(f"`max_record_bytes` must be between 1 and 2^62, not {self.max_record_bytes}")
         if not self.document_separator:
-            raise OptionError("--document-separator must be line, blank-line, file or a string, not empty")
+            raise OptionError("`document_separator` must be line, blank-line, file or a string, not empty")
         if self.csv_delimiter in ("tab", "\\t"):
             object.__setattr__(self, "csv_delimiter", "\t")
         if self.csv_delimiter is not None and (len(self.csv_delimiter) != 1 or self.csv_delimiter in '"\r\n'):
-            raise OptionError(f"--csv-delimiter must be one character or tab, not {self.csv_delimiter!r}")
+            raise OptionError(f"`csv_delimiter` must be one character or tab, not {self.csv_delimiter!r}")
         if self.csv_skip_rows < 0:
-            raise OptionError(f"--csv-skip-rows must be 0 or more, not {self.csv_skip_rows}")
+            raise OptionError(f"`csv_skip_rows` must be 0 or more, not {self.csv_skip_rows}")
         if self.csv_quoting not in ("double", "none"):
-            raise OptionError(f"--csv-quoting must be double or none, not {self.csv_quoting!r}")
+            raise OptionError(f"`csv_quoting` must be double or none, not {self.csv_quoting!r}")
         try:
             "a".encode(self.encoding)
         except LookupError:
-            raise OptionError(f"--encoding {self.encoding!r} is not a text encoding") from None
+            raise OptionError(f"`encoding={self.encoding!r}` is not a text encoding") from None
         object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name.removesuffix("-sig"))
 
     def as_json(self) -> dict[str, Any]:

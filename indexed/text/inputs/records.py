@@ -93,7 +93,7 @@ class Records:
 
 
 def too_long(limit: int) -> str:
-    return f"a record of more than {limit:,} bytes; raise --max-record-bytes to read it"
+    return f"a record of more than {limit:,} bytes; raise `max_record_bytes` to read it"
 
 
 def listed(names: Iterable[str]) -> str:
@@ -102,5 +102,5 @@ def listed(names: Iterable[str]) -> str:
 
 def undecodable(encoding: str) -> BadRecord:
     return BadRecord(
-        f"bytes that are not valid {encoding}; if the file has another encoding, give --encoding"
+        f"bytes that are not valid {encoding}; if the file has another encoding, give `encoding`"
     )

@@ -59,7 +59,7 @@ def separated_rows(text: IO[str], options: ReadOptions) -> Iterator[Row]:
     line = 0
     for piece in pieces:
         if len(piece) > limit:
-            raise BrokenFile(line, f"{too_long(limit)}, or check --document-separator")
+            raise BrokenFile(line, f"{too_long(limit)}, or check `document_separator`")
         if piece and not piece.isspace():
             dropped, document = _trimmed(piece, options)
             yield Row(line + dropped, len(document), (document,))

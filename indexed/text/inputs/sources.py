@@ -103,7 +103,7 @@ def _folder_inputs(folder: str, files: list[str], input_format: str | None) -> l
     if input_format is None:
         if unknown := [path for path in files if split_endings(path)[1] is None]:
             log.warning(
-                "Passing over %d file(s) of unknown format, such as %s. Give --input-format to read them.",
+                "Passing over %d file(s) of unknown format, such as %s. Give `input_format` to read them.",
                 len(unknown),
                 unknown[0],
             )
@@ -155,7 +155,7 @@ def _sources(name: str, input_format: str | None) -> list[Source]:
 def find_sources(inputs: StrPath | Iterable[StrPath], input_format: str | None = None) -> list[Source]:
     """Files, folders and globs, in the order given. A folder or glob is sorted by path."""
     if input_format is not None and input_format not in FORMAT_NAMES:
-        raise OptionError(f"--input-format must be one of {', '.join(FORMAT_NAMES)}, not {input_format!r}")
+        raise OptionError(f"`input_format` must be one of {', '.join(FORMAT_NAMES)}, not {input_format!r}")
     names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     sources = [source for name in names for source in _sources(os.path.expanduser(name), input_format)]
     if not sources:

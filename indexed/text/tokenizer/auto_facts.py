@@ -167,7 +167,7 @@ def _notes(auto: Any, request: Request) -> list[str]:
         return []
     return [
         f"These are the ids of AutoTokenizer ({installed('transformers')}), which differ on some texts from "
-        f"those of the model's own {file.name}. For the file's ids, pass --tokenizer {file}"
+        f"those of the model's own {file.name}. For the file's ids, pass `tokenizer={str(file)!r}`"
     ]
 
 

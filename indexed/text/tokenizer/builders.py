@@ -34,7 +34,7 @@ class Options:
     def model(self) -> str:
         """GPT-NeoX passes every kind of model as its vocabulary file."""
         if (model := self.name or self.vocab_file) is None:
-            raise OptionError("this tokenizer type needs a model: pass --tokenizer-model")
+            raise OptionError("this tokenizer type needs a model: pass `name`")
         return model
 
 
@@ -43,9 +43,7 @@ def _pretrained(name: str, options: Options, **request: Any) -> Reference:
     if name.endswith(".json") and not Path(name).is_dir():
         return serialized.from_json_file(name, add_special_tokens=add, special_tokens=options.special_tokens)
     if Path(name).is_file():
-        raise OptionError(
-            f"{name} is not a tokenizer.json: pass its folder, or the --tokenizer-type that reads it"
-        )
+        raise OptionError(f"{name} is not a tokenizer.json: pass its folder, or the `type` that reads it")
     return auto.from_pretrained(
         Request(
             name,
@@ -60,7 +58,7 @@ def _pretrained(name: str, options: Options, **request: Any) -> Reference:
 
 def _hugging_face(options: Options) -> Reference:
     if options.name is None:
-        raise OptionError("HuggingFaceTokenizer needs a model: pass --tokenizer-model")
+        raise OptionError("HuggingFaceTokenizer needs a model: pass `name`")
     files = {}
     if options.vocab_file and not options.legacy:
         given = {"vocab_file": options.vocab_file, "merges_file": options.merge_file}
@@ -70,7 +68,7 @@ def _hugging_face(options: Options) -> Reference:
     if framed and options.add_special_tokens is None and not options.legacy:
         tokenizer.notes += (
             "This tokenizer puts special tokens around each text. Megatron 0.15 to 0.16.1 left them out: "
-            "for those ids, pass --tokenizer-hf-no-include-special-tokens",
+            "for those ids, pass `add_special_tokens=False`",
         )
     return tokenizer
 
@@ -95,7 +93,7 @@ def _neox_gpt2(options: Options) -> Reference:
 
 def _gpt2(options: Options) -> Reference:
     if bool(options.vocab_file) != bool(options.merge_file):
-        raise OptionError("GPT2BPETokenizer needs both --vocab-file and --merge-file")
+        raise OptionError("GPT2BPETokenizer needs both `vocab_file` and `merge_file`")
     vocabulary = options.vocab_file or model_file(options.name or GPT2, "vocab.json", options.revision)
     tokenizer = vocab_files.gpt2(
         vocabulary,
@@ -122,7 +120,7 @@ def _bert(options: Options, *, lowercase: bool) -> Reference:
     if not options.legacy and options.add_special_tokens is None:
         tokenizer.notes += (
             "No [CLS] or [SEP] is added, as in Megatron up to 0.16.1. Later versions put them around "
-            "each text: for those ids, pass --tokenizer-hf-include-special-tokens",
+            "each text: for those ids, pass `add_special_tokens=True`",
         )
     return tokenizer
 
@@ -142,7 +140,7 @@ def _sentencepiece(options: Options) -> Reference:
     tokenizer = _plain_pieces(options)
     tokenizer.notes += (
         "The older Megatron gave this type an <EOD> token of its own and matched special tokens inside "
-        "texts: for those ids, pass --legacy-tokenizer",
+        "texts: for those ids, pass `legacy=True`",
     )
     return tokenizer
 
@@ -151,7 +149,7 @@ def _llama2(options: Options) -> Reference:
     tokenizer = _plain_pieces(options)
     if not options.legacy:
         tokenizer.notes += (
-            "The older Megatron began each text with a BOS for this type: pass --add-bos for it",
+            "The older Megatron began each text with a BOS for this type: pass `add_bos=True` for it",
         )
     return tokenizer
 
@@ -175,12 +173,12 @@ def _rank_file(options: Options) -> Reference:
 
 def _numbers(options: Options) -> Reference:
     if options.vocab_size is None or not 0 < options.vocab_size < 2**31:
-        raise OptionError(f"NullTokenizer needs a --vocab-size from 1 to 2**31 - 1, not {options.vocab_size}")
+        raise OptionError(f"NullTokenizer needs a `vocab_size` from 1 to 2**31 - 1, not {options.vocab_size}")
     tokenizer = literal.Numbers(options.vocab_size)
     if not options.legacy:
         tokenizer.notes = (
             f"NullTokenizer's EOD is {tokenizer.eod}, as in Megatron up to 0.17. Later versions use one "
-            f"less: for those ids, pass --null-tokenizer-eod-id {options.vocab_size - 1}",
+            f"less: for those ids, pass `vocab_size={options.vocab_size - 1}`",
         )
     return tokenizer
 

@@ -70,7 +70,7 @@ class Numbers(Reference):
             raise InputError(f"NullTokenizer takes whole numbers between single spaces: {error}") from error
         if ids and not 0 <= min(ids) <= max(ids) < self.vocab_size:
             bad = min(ids) if min(ids) < 0 else max(ids)
-            raise InputError(f"id {bad} is outside 0 to {self.vocab_size - 1}: check --vocab-size")
+            raise InputError(f"id {bad} is outside 0 to {self.vocab_size - 1}: check `vocab_size`")
         return ids
 
     def _decode(self, ids: list[int]) -> str:

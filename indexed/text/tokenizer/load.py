@@ -75,7 +75,7 @@ def load_tokenizer(
             options = replace(options, name=GPT2)
         type = _implied_type(options)
     if type in _NOT_FOR_TEXT:
-        raise OptionError(f"{type} encodes conversations or images. For text, pass its model as --tokenizer")
+        raise OptionError(f"{type} encodes conversations or images. For text, pass its model as `tokenizer`")
     if type not in BUILDERS:
         raise OptionError(f"unknown tokenizer type {type!r}: choose from {', '.join(TYPES)}")
     tokenizer = BUILDERS[type](options)
@@ -117,9 +117,7 @@ def _implied_type(options: Options) -> str:
     if options.name is None and options.merge_file:
         return "GPT2BPETokenizer"
     if options.name is None:
-        raise OptionError(
-            f"say how to read {options.vocab_file} with --tokenizer-type, such as BertWordPieceLowerCase"
-        )
+        raise OptionError(f"say how to read {options.vocab_file} with `type`, such as BertWordPieceLowerCase")
     if options.name == "bytes":
         return "bytes"
     path = Path(options.name)

@@ -85,13 +85,13 @@ class RankFile(_Tiktoken):
         required = _OLD_SPECIALS if legacy else _NEW_SPECIALS
         named = tuple(special_tokens) or required
         if pattern not in PATTERNS:
-            raise OptionError(f"--tiktoken-pattern must be v1 or v2, not {pattern!r}")
+            raise OptionError(f"`tiktoken_pattern` must be v1 or v2, not {pattern!r}")
         if not set(required) <= set(named) or len(set(named)) < len(named):
-            raise OptionError(f"--tokenizer-special-tokens must be distinct and include {' '.join(required)}")
+            raise OptionError(f"`special_tokens` must be distinct and include {' '.join(required)}")
         if not len(named) <= reserved <= vocab_size - 256:
             raise OptionError(
-                f"--tiktoken-num-special-tokens {reserved} must cover the {len(named)} named tokens, "
-                f"and leave 256 ids of --vocab-size {vocab_size} for bytes"
+                f"`tiktoken_num_special_tokens={reserved}` must cover the {len(named)} named tokens, "
+                f"and leave 256 ids of `vocab_size={vocab_size}` for bytes"
             )
         content = read_file(path, "tiktoken vocabulary")
         self.name, self.vocab_size, self.library = path, vocab_size, installed("tiktoken")
@@ -135,6 +135,6 @@ def _ranked_tokens(path: str, content: bytes, reserved: int, vocab_size: int) ->
     if reserved + len(tokens) < vocab_size:
         raise OptionError(
             f"{path} has too few tokens for a vocabulary of {vocab_size}: "
-            f"pass --vocab-size {reserved + len(tokens)}"
+            f"pass `vocab_size={reserved + len(tokens)}`"
         )
     return tokens

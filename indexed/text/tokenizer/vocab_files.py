@@ -69,7 +69,7 @@ def _gpt2_facts(
         read = [line for line in lines[1:] if line.strip() and line.endswith("\n")]
         if len(read) < len(rules):
             notes.append(
-                "Like the older Megatron, --legacy-tokenizer skips the merge file's first line, and a "
+                "Like the older Megatron, `legacy=True` skips the merge file's first line, and a "
                 "last line with no newline. In this file that drops a real merge."
             )
         rules = read

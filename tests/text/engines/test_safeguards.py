@@ -89,7 +89,7 @@ def test_the_audit_catches_a_liar(monkeypatch, name, accelerator):
     encoder = choose_engine(allowed(name)).start()
     assert encoder.encode(["honest"]).audited == 1
     lie(monkeypatch, accelerator, "right", "wrong")
-    with pytest.raises(EngineMismatchError, match="--engine reference") as caught:
+    with pytest.raises(EngineMismatchError, match="`engine='reference'`") as caught:
         encoder.encode(["one", "two", "all right", "four"])
     assert pickle.loads(pickle.dumps(caught.value)).index == 2
 

@@ -108,10 +108,10 @@ def test_nested_keys_and_raw_values(tmp_path, name, group):
         ('id, text\n1,"a,b"\n2, c\n', {}, None),
         ("sep=;\nid;text\n1;a,b\n2;c\n", {}, None),
         ('id,text\n1,"a,b"\n\ufeffid,text\n2,c\n', {}, None),
-        ("id;text\n1;a,b\n2;c\n", {"csv_delimiter": ";"}, "give --csv-delimiter ';'"),
-        ('"id";"text"\n1;a,b\n2;c\n', {"csv_delimiter": ";"}, "give --csv-delimiter ';'"),
-        ('Export,\n\nid,text\n1,"a,b"\n2,c\n', {"csv_skip_rows": 2}, "line 3: give --csv-skip-rows 2"),
-        ('id|text\n"1|a,b\n2|c\n', {"csv_delimiter": "|", "csv_quoting": "none"}, "--csv-delimiter '|'"),
+        ("id;text\n1;a,b\n2;c\n", {"csv_delimiter": ";"}, "give `csv_delimiter=';'`"),
+        ('"id";"text"\n1;a,b\n2;c\n', {"csv_delimiter": ";"}, "give `csv_delimiter=';'`"),
+        ('Export,\n\nid,text\n1,"a,b"\n2,c\n', {"csv_skip_rows": 2}, "line 3: give `csv_skip_rows=2`"),
+        ('id|text\n"1|a,b\n2|c\n', {"csv_delimiter": "|", "csv_quoting": "none"}, "`csv_delimiter='|'`"),
     ],
 )
 def test_csv_as_spreadsheets_save_it(tmp_path, data, options, cause):
@@ -154,13 +154,13 @@ def test_document_separators(tmp_path, monkeypatch, end, separator, keep, expect
 @pytest.mark.parametrize("separator", ["file", "blank-line", "<s>"])
 def test_a_document_past_the_limit_is_refused(tmp_path, separator):
     (path := tmp_path / "a.txt").write_text("word\n" * 100)
-    with pytest.raises(InputError, match="--max-record-bytes"):
+    with pytest.raises(InputError, match="`max_record_bytes`"):
         read(path, document_separator=separator, max_record_bytes=50)
 
 
 @pytest.mark.parametrize("option", [{"split": "train"}, {"document_separator": "file"}])
 def test_an_option_that_would_do_nothing_is_refused(tmp_path, option):
-    with pytest.raises(OptionError, match=next(iter(option)).replace("_", "-")):
+    with pytest.raises(OptionError, match=f"`{next(iter(option))}`"):
         read(write(tmp_path / "a.jsonl"), **option)
 
 

@@ -64,4 +64,4 @@ def test_a_huge_record_is_refused_without_being_read(tmp_path):
     records = UnitReader(options)(next(units.plan_units(Source.of(str(path)), options, size=500)))
 
     assert [line for line, _ in records.problems] == [9]
-    assert "--max-record-bytes" in records.problems[0].cause
+    assert "`max_record_bytes`" in records.problems[0].cause

@@ -32,7 +32,7 @@ def test_old_reads_special_tokens_as_text(ranks):
 
 
 def test_mistakes_name_their_fix(ranks, monkeypatch):
-    with pytest.raises(OptionError, match="pass --vocab-size 1261"):
+    with pytest.raises(OptionError, match="pass `vocab_size=1261`"):
         load_tokenizer(ranks, type="TikTokenizer")
     with pytest.raises(OptionError, match="include <unk>"):
         load_tokenizer(ranks, type="TikTokenizer", special_tokens=["<s>"])
