@@ -5,8 +5,7 @@ from functools import partial
 
 from benchmarks.harness import Row, Setting, best_seconds, duration, run_python
 from benchmarks.preprocess import run_tool
-from indexed.audit.runs.phrases import Phrase
-from indexed.audit.runs.token_bytes import TokenBytes
+from indexed.audit.runs.phrases import Phrase, TokenBytes
 from indexed.samples.data import open_data, recorded_tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from benchmarks.harness import Row, Setting, best_seconds, run_python, time_ratio
 from benchmarks.preprocess import megabytes, run_tool
-from indexed.audit.damage.verify import verify
+from indexed.audit.verifying.verify import verify
 
 # The buffer starts a page: some CPUs copy several times as slowly into one that starts just after.
 _READ = """

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from indexed.cli.common_flags import SWITCH, add_executor_flags, add_needless_flags
 from indexed.cli.data_flags import blend_from_words, tokenizer_for
+from indexed.cli.parser import SWITCH, add_executor_flags, add_needless_flags
 from indexed.cli.plots import new_figure, save_histograms
-from indexed.cli.progress import ProgressDisplay
-from indexed.cli.terminal import say, say_json
+from indexed.cli.terminal import ProgressDisplay, say, say_json
 from indexed.cli.tokenizer_flags import add_tokenizer_flags
 from indexed.curriculum import TrainingSamples, analyze
 from indexed.curriculum.analysis import VOCABULARY_MULTIPLE, padded_size

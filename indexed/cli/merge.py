@@ -2,7 +2,7 @@
 
 import argparse
 
-from indexed.cli.common_flags import SWITCH, add_needless_flags
+from indexed.cli.parser import SWITCH, add_needless_flags
 from indexed.cli.terminal import say
 from indexed.format.merge import merge
 from indexed.format.reader import MMapIndexedDataset

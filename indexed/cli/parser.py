@@ -1,12 +1,60 @@
-"""An argument parser that takes every flag with dashes or with underscores."""
+"""The argument parser, and the flags that several commands share.
+
+Every flag may be written with dashes or with underscores. `--config job.yaml` reads flags from a file.
+"""
 
 import argparse
 import sys
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
-from indexed.cli.config import words_from_config
 from indexed.cli.terminal import printable
+from indexed.errors import OptionError
+
+SWITCH = {"action": "store_true"}
+
+
+def _read(path: str) -> dict[str, str | list[str]]:
+    import yaml
+
+    try:
+        # Values stay text, as on a command line: YAML would read `no`, `010` and `3:1` as other things.
+        options = yaml.load(Path(path).read_bytes(), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise OptionError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(options, dict):
+        raise OptionError(f"{path} must hold lines of `option: value`")
+    return options
+
+
+def _words(path: str, name: str, value: object, action: argparse.Action) -> list[str]:
+    flag, values = f"--{name}", value if isinstance(value, list) else [value]
+    if not all(isinstance(each, str) for each in values):
+        raise OptionError(f"{path}: {name} must be a value or a list of values")
+    if action.nargs == 0:
+        if str(value).lower() in ("true", "yes", "on"):
+            return [flag]
+        if str(value).lower() in ("false", "no", "off"):
+            return [f"--no-{name}"] if f"--no-{name}" in action.option_strings else []
+        raise OptionError(f"{path}: {name} must be true or false, not {value!r}")
+    if value in ("", "null", "~"):
+        return []
+    return [flag, *values] if isinstance(value, list) else [f"{flag}={value}"]
+
+
+def words_from_config(path: str, actions: dict[str, argparse.Action], given: Sequence[str]) -> list[str]:
+    """The file's options as flags, less those that the command line gives itself."""
+    overridden = {actions[flag].dest for word in given if (flag := word.partition("=")[0]) in actions}
+    words = []
+    for key, value in _read(path).items():
+        name = key.lstrip("-").replace("_", "-")
+        if (action := actions.get(f"--{name}")) is None or name in ("config", "help"):
+            raise OptionError(f"{path}: there is no option {key!r}")
+        if action.dest not in overridden:
+            words += _words(path, name, value, action)
+    return words
 
 
 def _dashed(word: str) -> str:
@@ -27,3 +75,23 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # The usage text is long enough to bury the message.
         self.exit(2, f"error: {printable(message)}\nSee `{self.prog} --help`.\n")
+
+
+def add_executor_flags(group: argparse._ActionsContainer) -> None:
+    add = group.add_argument
+    add("--workers", type=int, metavar="N", help="how many to run (default and local limit: the usable CPUs)")
+    add("--executor", choices=["local", "ray"], default="local", help="where workers run (default: local)")
+    add("--ray-address", metavar="ADDRESS", help="a Ray cluster to use (default: start a local one)")
+
+
+def add_needless_flags(
+    parser: argparse.ArgumentParser, flags: Mapping[str, Mapping[str, Any]]
+) -> argparse._ArgumentGroup:
+    """Accept each name of `flags`, with its options for argparse. The help lists them in one paragraph."""
+    listed = ", ".join(f"--{name}" for name in flags)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter  # The usual one breaks flags at hyphens.
+    paragraph = textwrap.fill(f"These have no effect: {listed}.", 76, break_on_hyphens=False)
+    group = parser.add_argument_group("accepted for Megatron's sake", paragraph)
+    for name, options in flags.items():
+        group.add_argument(f"--{name}", help=argparse.SUPPRESS, **options)
+    return group

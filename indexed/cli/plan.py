@@ -3,15 +3,11 @@
 import argparse
 from collections.abc import Sequence
 
-from indexed.audit.runs.budget import DatasetBudget, SplitBudget, split_budget
-from indexed.audit.runs.concerns import concerns
-from indexed.audit.runs.served import build_cache
-from indexed.audit.runs.training_run import TrainingRun
-from indexed.audit.words import counted
-from indexed.cli.records import as_json
-from indexed.cli.run_flags import add_run_flags
-from indexed.cli.run_from_flags import run_from_flags
-from indexed.cli.terminal import say, say_json, tell
+from indexed.audit.runs.plan import DatasetBudget, SplitBudget, plan_warnings, split_budget
+from indexed.audit.runs.training_run import TrainingRun, build_cache
+from indexed.audit.wording import counted
+from indexed.cli.run_flags import add_run_flags, run_from_flags
+from indexed.cli.terminal import as_json, say, say_json, tell
 
 _HEADINGS = ("documents", "tokens", "samples/epoch", "steps/epoch", "asked", "real", "samples", "epochs")
 _PACKING_HEADINGS = ("padding", "long documents", "lost tokens")
@@ -64,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     training = run_from_flags(args)
     splits = training.open_splits()
     budgets = [split_budget(training, split) for split in splits]
-    warnings = concerns(training, splits, budgets)
+    warnings = plan_warnings(training, splits, budgets)
     if args.json:
         say_json({"splits": as_json(budgets), "warnings": warnings})
     else:

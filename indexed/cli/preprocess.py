@@ -4,22 +4,24 @@ import argparse
 import dataclasses
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import fields
 from typing import Any
 
-from indexed.cli.flat_flags import run_synthetic, shape_options
-from indexed.cli.input_flags import reading_options
-from indexed.cli.parser import Parser
-from indexed.cli.preprocess_flags import add_flags
-from indexed.cli.progress import ProgressDisplay
-from indexed.cli.terminal import say, say_json
-from indexed.cli.tokenizer_flags import tokenizer_from_flags
+from indexed.cli.parser import SWITCH, Parser, add_executor_flags, add_needless_flags
+from indexed.cli.terminal import ProgressDisplay, say, say_json
+from indexed.cli.tokenizer_flags import add_tokenizer_flags, tokenizer_from_flags
 from indexed.errors import OptionError
+from indexed.format.convert import FORMATS
+from indexed.format.npy import build_files
 from indexed.pipeline.encoding import OnProgress
 from indexed.pipeline.preprocess import preprocess
+from indexed.pipeline.shape import Shape
 from indexed.pipeline.summary import Progress, Summary
+from indexed.pipeline.synthetic import build_synthetic
 from indexed.pipeline.yuan import preprocess_yuan
-
-__all__ = ["add_flags", "run"]
+from indexed.text.inputs.opening import READING_OPTIONS
+from indexed.text.inputs.options import MAX_RECORD_BYTES
+from indexed.text.inputs.sources import FORMAT_NAMES
 
 _YUAN_ONLY = ("tokenizer_path", "data_idx", "sentence_splitter", "output_path")
 _SHARED = ("encoding", "max_record_bytes", "on_error", "workers", "force")
@@ -50,6 +52,189 @@ _HARMLESS_FOR_YUAN = (
     "log_interval",
     "config",
 )
+
+
+def add_input_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("input").add_argument
+    add(
+        "--input",
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="files, folders, globs, URLs, hf:NAME, or - for standard input",
+    )
+    add(
+        "--input-format",
+        choices=FORMAT_NAMES,
+        help="default: from the file's ending, else jsonl",
+    )
+    add(
+        "--json-keys",
+        nargs="+",
+        default=["text"],
+        metavar="KEY",
+        help="the fields or columns to encode, such as meta.text, each into its own dataset (default: text)",
+    )
+    add("--split", help="the split of a Hugging Face dataset (default: train)")
+    add("--dataset-config", metavar="NAME", help="the config of a Hugging Face dataset")
+    add(
+        "--dataset-revision", metavar="REV", help="its branch, tag or commit; the manifest records the commit"
+    )
+    add(
+        "--document-separator",
+        default="line",
+        metavar="line|blank-line|file|STRING",
+        help="what ends a document in plain text (default: line)",
+    )
+    add("--keep-line-ends", action="store_true", help="plain text: keep each document's last line end")
+    add("--keep-blank-lines", action="store_true", help="plain text: keep blank lines between documents")
+    add("--csv-delimiter", metavar="CHAR", help="one character, or tab (default: from the format)")
+    add("--csv-skip-rows", type=int, default=0, metavar="N", help="the number of lines above the header")
+    add("--csv-quoting", choices=["double", "none"], default="double", help="none: quotes are ordinary text")
+    add("--encoding", default="utf-8", help="the input's text encoding (default: utf-8)")
+    add(
+        "--on-error",
+        choices=["stop", "skip"],
+        default="stop",
+        help="at a bad record: stop (default), or skip it and list it in the manifest",
+    )
+    add(
+        "--max-record-bytes",
+        type=int,
+        default=MAX_RECORD_BYTES,
+        metavar="N",
+        help="a longer record is a bad one (default: %(default)s)",
+    )
+
+
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments of `open_inputs`."""
+    return {name: getattr(args, name) for name in READING_OPTIONS}
+
+
+def add_flat_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("flat token files").add_argument
+    add(
+        "--output-format",
+        choices=FORMATS,
+        default="indexed",
+        help="flat writes PREFIX.bin alone; npy writes train.npy, val.npy and meta.json in the folder PREFIX",
+    )
+    add("--per-file", action="store_true", help="an output for each input, under the folder PREFIX")
+    add("--seq-length", type=int, metavar="N", help="npy: the ids in a row; otherwise no effect")
+    add("--val-input", nargs="+", action="extend", metavar="PATH", help="npy: the text of val.npy")
+    add("--val-split", metavar="SPLIT", help="npy: the split of the hf: input that makes val.npy")
+    add("--val-fraction", type=float, metavar="F", help="npy: put this last share of the rows in val.npy")
+    add("--max-val-tokens", type=int, metavar="N", help="npy: as --max-tokens, for val.npy")
+    add("--synthetic", action="store_true", help="npy: draw ids below --vocab-size from a Zipf law")
+    add("--seed", type=int, metavar="N", help="the seed of --synthetic (default: 0)")
+
+
+def shape_options(args: argparse.Namespace) -> dict[str, Any]:
+    options = {field.name: getattr(args, field.name) for field in fields(Shape)}
+    # Megatron-DeepSpeed's tool takes --seq-length too.
+    return options | {"seq_length": None} if args.output_format == "indexed" else options
+
+
+def run_synthetic(args: argparse.Namespace) -> None:
+    if args.output_format != "npy" or args.output_prefix is None or args.seq_length is None:
+        raise OptionError("--synthetic needs --output-format npy, --output-prefix and --seq-length")
+    for name in ("input", "val_input", "val_split", "val_fraction", "per_file", "shard", "dtype"):
+        if getattr(args, name):
+            raise OptionError(f"--{name.replace('_', '-')} does not apply to --synthetic")
+    names = ("seq_length", "vocab_size", "max_tokens", "max_val_tokens", "seed", "force")
+    options = {name: value for name in names if (value := getattr(args, name)) is not None}
+    meta, files = build_synthetic(args.output_prefix, **options), build_files(args.output_prefix)
+    if args.json:
+        say_json(
+            {"files": files, "train_sequences": meta.train_sequences, "val_sequences": meta.val_sequences}
+        )
+    else:
+        say(f"{meta.train_sequences:,} training and {meta.val_sequences:,} validation rows.")
+        say(f"Wrote {', '.join(files)}")
+
+
+def _add_output_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "--output-prefix",
+        metavar="PREFIX",
+        help="writes PREFIX_KEY_document.bin/.idx (default: the input's name, in the current folder)",
+    )
+    add("--append-eod", action="store_true", help="end each document with the end-of-document token")
+    add("--split-sentences", action="store_true", help="store a sequence for each sentence, as BERT needs")
+    add("--keep-newlines", action="store_true", help="keep the white space that follows a sentence")
+    add("--lang", default="english", help="the language of the sentence splitter (default: english)")
+    add(
+        "--dtype",
+        choices=["uint8", "int8", "int16", "uint16", "int32", "int64"],
+        help="default: uint16 for a vocabulary under 65,500, else int32",
+    )
+    add("--max-documents", type=int, metavar="N", help="stop after this many documents")
+    add(
+        "--max-tokens",
+        type=int,
+        metavar="N",
+        help="stop before the document that would pass this many tokens",
+    )
+    add("--force", action="store_true", help="replace existing output, or another job's unfinished work")
+    add("--json", action="store_true", help="print the summary as JSON")
+
+
+def _add_running_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("running")
+    add = group.add_argument
+    add("--config", metavar="FILE", help="a YAML file of these options; flags given beside it win")
+    add("--shard", metavar="I/N", help="do part I, from 0, of N; `indexed merge` joins the parts")
+    add_executor_flags(group)
+    add(
+        "--engine",
+        choices=["auto", "reference"],
+        default="auto",
+        help="auto (default) uses a faster tokenizer where it is known to give the same ids",
+    )
+
+
+def _add_chat_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("conversations, which also get a loss mask").add_argument
+    add("--chat-key", metavar="KEY", help="the field that holds a list of messages")
+    add("--prompt-key", metavar="KEY", help="the field that holds the prompt of a pair")
+    add("--completion-key", metavar="KEY", help="the field that holds its completion")
+    add("--chat-template", metavar="JINJA_OR_FILE", help="default: the tokenizer's")
+
+
+def _add_yuan_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("Yuan 2.0's recipe, chosen by any of these").add_argument
+    add("--tokenizer-path", metavar="FOLDER", help="the folder of Yuan's tokenizer.model")
+    add("--output-path", metavar="FOLDER", help="gets a dataset for each input file")
+    add("--data-idx", metavar="I|A-B", help="which of the sorted files, from 0, without B (default: all)")
+    add("--sentence-splitter", metavar="STRING", help="cut each document into sentences at this string")
+
+
+def _add_compatibility_flags(parser: argparse.ArgumentParser) -> None:
+    numbers = ("partitions", "chunk-size", "log-interval", "num-docs", "mean-noise-span-length")
+    needless: dict[str, Any] = {name: {"type": int} for name in numbers}
+    needless["workers-to-check"] = {"type": int, "nargs": "+"}
+    needless |= {"find-optimal-num-workers": SWITCH, "keep-sequential-samples": SWITCH}
+    add = add_needless_flags(parser, needless).add_argument
+    add(
+        "--dataset-impl",
+        choices=["mmap", "infer", "lazy", "cached"],
+        help="only mmap is written; implies --legacy-tokenizer",
+    )
+    add("--jsonl-keys", nargs="+", metavar="KEY", help="GPT-NeoX's spelling of --json-keys")
+    add("--ftfy", action="store_true", help="refused, since it would change the text")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_input_flags(parser)
+    _add_output_flags(parser)
+    add_flat_flags(parser)
+    _add_running_flags(parser)
+    _add_chat_flags(parser)
+    add_tokenizer_flags(parser, default="GPT-2")
+    _add_yuan_flags(parser)
+    _add_compatibility_flags(parser)
 
 
 def _picked(args: argparse.Namespace, *names: str) -> dict[str, Any]:

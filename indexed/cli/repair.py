@@ -3,11 +3,10 @@
 import argparse
 from dataclasses import asdict
 
-from indexed.audit.damage.outline import Hints
-from indexed.audit.damage.repair import repair
-from indexed.audit.words import counted
-from indexed.cli.progress import staged_progress
-from indexed.cli.terminal import say, say_json
+from indexed.audit.verifying.recovery import Hints
+from indexed.audit.verifying.repair import repair
+from indexed.audit.wording import counted
+from indexed.cli.terminal import say, say_json, staged_progress
 from indexed.cli.verify import say_findings
 from indexed.format.dtypes import MEGATRON_CODES
 

@@ -9,10 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from indexed.audit.decoding import character_offsets, visible_text
-from indexed.audit.documents import Documents, StoredSequence, chosen_documents
-from indexed.audit.export import IdExport, TextExport, spelled_ids
-from indexed.audit.words import counted
+from indexed.audit.inspecting.show import (
+    Documents,
+    IdExport,
+    StoredSequence,
+    TextExport,
+    character_offsets,
+    chosen_documents,
+    spelled_ids,
+    visible_text,
+)
+from indexed.audit.wording import counted
 from indexed.cli.data_flags import names_a_tokenizer, tokenizer_for
 from indexed.cli.terminal import say, say_json, tell
 from indexed.cli.tokenizer_flags import add_tokenizer_flags

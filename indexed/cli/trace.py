@@ -1,32 +1,170 @@
-"""`indexed trace`."""
+"""`indexed trace`, which prints samples as text or JSON, or writes them to an HTML page."""
 
 import argparse
+import html
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from indexed.audit.runs.findings import Outcome, Search, pieces_of
-from indexed.audit.runs.tracing import Trace
-from indexed.audit.words import counted
+from indexed.audit.runs.search import Piece, Search, SearchResult, UnreadDocument, pieces_of
+from indexed.audit.runs.trace import Trace
+from indexed.audit.wording import counted
 from indexed.cli.data_flags import names_a_tokenizer
-from indexed.cli.progress import ProgressDisplay
-from indexed.cli.records import as_json
-from indexed.cli.run_flags import add_run_flags, at_least, loader_from_flags
-from indexed.cli.run_from_flags import run_from_flags
-from indexed.cli.terminal import say, say_json, tell
+from indexed.cli.run_flags import add_run_flags, at_least, run_from_flags, sampler_from_flags
+from indexed.cli.terminal import ProgressDisplay, as_json, printable, say, say_json, tell
 from indexed.cli.tokenizer_flags import tokenizer_from_flags
-from indexed.cli.trace_page import write_page
-from indexed.cli.trace_text import TracedSample, print_sample, summary, unread_heading, unread_title
 from indexed.errors import OptionError, TokenizerError
 from indexed.format.paths import DATASET_ENDINGS
 from indexed.samples.data import Data, checked_tokenizer, recorded_tokenizer
+from indexed.storage.atomic import atomic_write
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 
+_OPEN, _CLOSE = "⟦", "⟧"
+_ESCAPED_MARKS = {ord(mark): ascii(mark)[1:-1] for mark in (_OPEN, _CLOSE)}
+_CONTEXT = 60
+_LONGEST_MATCH = 160
+_MATCHES_SHOWN = 3
+
+_HTML_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<style>
+:root { color-scheme: light dark; --faint: color-mix(in srgb, CanvasText 62%, Canvas) }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem;
+  overflow-wrap: anywhere }
+h1 { font-size: 1.5rem; margin-bottom: .5rem }
+body > p { margin: .2rem 0; color: var(--faint) }
+details { margin-top: 1.5rem; content-visibility: auto; contain-intrinsic-size: auto 40rem }
+summary { font-weight: 600; cursor: pointer }
+.bar { display: flex; gap: 2px; height: 8px; margin: .5rem 0 }
+.bar i { min-width: 1px; background: var(--hue); border-radius: 2px }
+section, .bar i { --hue: #3b82c4 }
+section:nth-of-type(3n+2), .bar i:nth-of-type(3n+2) { --hue: #2a9d78 }
+section:nth-of-type(3n), .bar i:nth-of-type(3n) { --hue: #a064c8 }
+.bar i.padding { background: #8884 }
+section { margin: .5rem 0; padding: .5rem .8rem; border-left: 4px solid var(--hue); border-radius: 4px;
+  background: color-mix(in srgb, var(--hue) 7%, Canvas) }
+h2 { margin: 0 0 .3rem; font-size: .8rem; font-weight: 500; color: var(--faint) }
+.text { font: 13px/1.5 ui-monospace, monospace; white-space: pre-wrap; overflow: clip;
+  unicode-bidi: plaintext }
+mark { background: #ffd84d; color: #000; border-radius: 2px }
+</style>
+"""
+
 _SEARCH_LIMIT = 20
+
+
+class TracedSample(NamedTuple):
+    step: int
+    rank: int | None
+    position: int
+    item: int
+    dataset_id: int
+    dataset: str
+    padding: int
+    pieces: list[Piece]
+
+
+def sample_title(sample: TracedSample) -> str:
+    rank = "" if sample.rank is None else f", rank {sample.rank}"
+    padding = f", {counted(sample.padding, 'token')} of padding" if sample.padding else ""
+    return f"step {sample.step}{rank}, item {sample.item}, from {sample.dataset}{padding}"
+
+
+def piece_title(piece: Piece) -> str:
+    parts = [f"document {piece.document}", f"tokens {piece.offset}:{piece.offset + piece.length}"]
+    parts += [] if piece.trained is None else [f"{piece.trained} trained"]
+    parts += [] if piece.source is None else [str(piece.source)]
+    return ", ".join(parts + ["holds only part of it"] * any(not match.whole for match in piece.matches))
+
+
+def unread_title(unread: UnreadDocument) -> str:
+    source = f", {unread.source}" if unread.source else ""
+    return f"document {unread.document} of {unread.dataset}{source}: {unread.reason}"
+
+
+def search_summary(result: SearchResult, phrase: str | None, *, is_narrowed: bool) -> Iterator[str]:
+    if phrase is not None:
+        times, documents = counted(result.occurrences, "time"), counted(result.documents, "document")
+        yield f"{phrase!r} occurs {times}, in {documents}."
+    if result.occurrences:
+        shown = len(result.positions)
+        more = f" The first {shown:,} follow; --limit sets how many." if shown < result.samples else ""
+        samples, steps = counted(result.samples, "sample"), counted(result.steps, "step")
+        reader = "The chosen steps and ranks read" if is_narrowed else "Training reads"
+        yield f"{reader} it in {samples}, at {steps}.{more}"
+
+
+def unread_heading(result: SearchResult) -> str:
+    return f"Never trained on, in {counted(result.unread_documents, 'document')}:"
+
+
+def segments(piece: Piece) -> list[str]:
+    """The piece's text or ids, cut so that every second segment is a match. Those that overlap are joined."""
+    words = [f"{value} " for value in piece.ids or ()]
+    content = words if piece.text is None else piece.text
+    cuts = [0]
+    for start, stop in sorted(match.characters or match.tokens for match in piece.matches):
+        if len(cuts) > 1 and start <= cuts[-1]:
+            cuts[-1] = max(cuts[-1], stop)
+        else:
+            cuts += [start, stop]
+    return ["".join(content[low:high]) for low, high in zip(cuts, [*cuts[1:], len(content)], strict=True)]
+
+
+def _excerpts(piece: Piece) -> Iterator[str]:
+    parts = [part.translate(_ESCAPED_MARKS) for part in segments(piece)]
+    places = range(1, len(parts), 2)
+    for at in places[:_MATCHES_SHOWN]:
+        before, match, after = "".join(parts[:at]), parts[at], "".join(parts[at + 1 :])
+        before = "…" * (len(before) > _CONTEXT) + before[-_CONTEXT:]
+        match = match[:_LONGEST_MATCH] + "…" * (len(match) > _LONGEST_MATCH)
+        after = after[:_CONTEXT] + "…" * (len(after) > _CONTEXT)
+        yield f"{before}{_OPEN}{match}{_CLOSE}{after}".replace("\n", "\\n")
+    if len(places) > _MATCHES_SHOWN:
+        yield f"and {len(places) - _MATCHES_SHOWN:,} more"
+
+
+def print_sample(sample: TracedSample, *, only_matches: bool) -> None:
+    """Corpus text is set behind a bar, so that none of it can pass for a heading."""
+    lines = ["", sample_title(sample)]
+    for piece in sample.pieces:
+        if piece.matches or not only_matches:
+            body = _excerpts(piece) if only_matches else segments(piece)[0].split("\n")
+            lines += [f"  {piece_title(piece)}", *(f"  | {line}" for line in body)]
+    say("\n".join(lines))
+
+
+def _html_text(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _html_sample(sample: TracedSample) -> Iterator[str]:
+    yield f'<details open><summary>{_html_text(sample_title(sample))}</summary>\n<div class="bar">'
+    yield from (f'<i style="flex:{piece.length}"></i>' for piece in sample.pieces)
+    if sample.padding:
+        yield f'<i class="padding" style="flex:{sample.padding}"></i>'
+    yield "</div>\n"
+    for piece in sample.pieces:
+        yield f'<section><h2>{_html_text(piece_title(piece))}</h2><div class="text">'
+        for number, segment in enumerate(map(_html_text, segments(piece))):
+            yield f"<mark>{segment}</mark>" if number % 2 else segment
+        yield "</div></section>\n"
+    yield "</details>\n"
+
+
+def write_page(path: str, title: str, notes: Sequence[str], samples: Iterable[TracedSample]) -> None:
+    with atomic_write(path) as file:
+        file.write(f"{_HTML_HEAD}<title>{_html_text(title)}</title>\n<h1>{_html_text(title)}</h1>\n".encode())
+        file.writelines(f"<p>{_html_text(note)}</p>\n".encode() for note in notes)
+        file.writelines("".join(_html_sample(sample)).encode() for sample in samples)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -110,7 +248,7 @@ def _searched(args: argparse.Namespace, trace: Trace) -> list[Data]:
 
 def _search(
     args: argparse.Namespace, trace: Trace, search: Search, tokenizer_of: Callable[[Data], Tokenizer | None]
-) -> Outcome:
+) -> SearchResult:
     datasets = _searched(args, trace)
     if args.document:
         search.add_documents(datasets[0], args.document)
@@ -126,7 +264,7 @@ def _search(
             search.add_phrase(args.text, tokenizers, scanned)
         for stored in sorted(set(search.phrases.values()) - {args.text}):
             tell(f"The tokenizer makes {stored!r} of the phrase, so that is what was sought.")
-    return search.outcome(args.step, args.rank, _SEARCH_LIMIT if args.limit is None else args.limit or None)
+    return search.result(args.step, args.rank, _SEARCH_LIMIT if args.limit is None else args.limit or None)
 
 
 def _title(args: argparse.Namespace) -> str:
@@ -140,12 +278,12 @@ def _title(args: argparse.Namespace) -> str:
 def run(args: argparse.Namespace) -> None:
     searches = args.text is not None or bool(args.document)
     _check(args, searches)
-    trace, tokenizer_of = Trace(run_from_flags(args), loader_from_flags(args)), _tokenizers(args)
-    search, outcome, steps = Search(trace), None, list(map(trace.positions_of, args.step or ()))
+    trace, tokenizer_of = Trace(run_from_flags(args), sampler_from_flags(args)), _tokenizers(args)
+    search, result, steps = Search(trace), None, list(map(trace.positions_of, args.step or ()))
     if searches:
-        outcome = _search(args, trace, search, tokenizer_of)
+        result = _search(args, trace, search, tokenizer_of)
         is_narrowed = bool(args.step) or args.rank is not None
-        positions, notes = outcome.positions, list(summary(outcome, args.text, is_narrowed=is_narrowed))
+        positions, notes = result.positions, list(search_summary(result, args.text, is_narrowed=is_narrowed))
     else:
         positions = np.concatenate(steps)
         positions = positions[trace.choose(None, args.rank, positions)]
@@ -153,9 +291,7 @@ def run(args: argparse.Namespace) -> None:
         notes = [
             f"{counted(total, 'sample')}." + f" The first {args.limit} follow." * (len(positions) < total)
         ]
-    unread = (
-        [unread_heading(outcome), *map(unread_title, outcome.unread)] if outcome and outcome.unread else []
-    )
+    unread = [unread_heading(result), *map(unread_title, result.unread)] if result and result.unread else []
 
     def samples() -> Iterator[TracedSample]:
         for sample in trace.samples(positions):
@@ -166,7 +302,7 @@ def run(args: argparse.Namespace) -> None:
             yield TracedSample(*sample[:-1], trace.labels[sample.dataset], padding, pieces)
 
     if args.json:
-        found = outcome and {name: value for name, value in as_json(outcome).items() if name != "positions"}
+        found = result and {name: value for name, value in as_json(result).items() if name != "positions"}
         say_json({"search": found, "samples": as_json(list(samples()))})
     elif args.html:
         write_page(args.html, _title(args), notes + unread, samples())

@@ -5,12 +5,11 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from indexed.audit.damage.findings import KNOWN_CORRUPTIONS, Finding, Kind
-from indexed.audit.damage.verify import Report, verify
-from indexed.audit.words import counted
+from indexed.audit.verifying.findings import KNOWN_CORRUPTIONS, Finding, Kind
+from indexed.audit.verifying.verify import VerifyReport, verify
+from indexed.audit.wording import counted
 from indexed.cli.data_flags import names_a_tokenizer
-from indexed.cli.progress import staged_progress
-from indexed.cli.terminal import say, say_json
+from indexed.cli.terminal import say, say_json, staged_progress
 from indexed.cli.tokenizer_flags import add_tokenizer_flags, tokenizer_from_flags
 from indexed.format.discovery import find_remains, without_masks
 
@@ -45,7 +44,7 @@ def say_findings(findings: Iterable[Finding]) -> None:
             say(f"    Affects {finding.documents}")
 
 
-def _say_report(report: Report) -> None:
+def _say_report(report: VerifyReport) -> None:
     counts = {"document": report.documents, "sequence": report.sequences, "token": report.tokens}
     facts = [each for each in (report.dialect, report.dtype) if each]
     facts += [counted(number, noun) for noun, number in counts.items() if number is not None]

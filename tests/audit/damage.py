@@ -23,13 +23,13 @@ _made = {}
 def small_blocks(monkeypatch):
     """Makes a small dataset cross the edges of every kind of block."""
     for name, size in [
-        ("remains.BLOCK_ITEMS", 3),
-        ("tokens.WINDOW_TOKENS", 16),
-        ("uncounted._STEP_DOCUMENTS", 2),
-        ("contents._READ_BYTES", 32),
-        ("contents._UNCHECKED_STRETCH_BYTES", 64),
+        ("damaged_files.BLOCK_ITEMS", 3),
+        ("damaged_files.WINDOW_TOKENS", 16),
+        ("uncounted_eods._STEP_DOCUMENTS", 2),
+        ("token_checks._READ_BYTES", 32),
+        ("token_checks._UNCHECKED_RANGE_BYTES", 64),
     ]:
-        monkeypatch.setattr(f"indexed.audit.damage.{name}", size)
+        monkeypatch.setattr(f"indexed.audit.verifying.{name}", size)
 
 
 def documents(count=20, *, sentences=1, seed=0, eod=True, empty=()):

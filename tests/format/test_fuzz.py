@@ -11,9 +11,9 @@ from contextlib import suppress
 
 import pytest
 
-from indexed.audit.damage.outline import Hints
-from indexed.audit.damage.repair import repair
-from indexed.audit.damage.verify import verify
+from indexed.audit.verifying.recovery import Hints
+from indexed.audit.verifying.repair import repair
+from indexed.audit.verifying.verify import verify
 from indexed.errors import IndexedError
 from indexed.format.reader import MMapIndexedDataset
 from tests.audit.damage import DIALECTS, EOD, documents, files_of, preprocess, write_uncounted

@@ -1,1 +1,1 @@
-"""A training run seen from its data: what it will draw, and what each step reads."""
+"""What a training run draws (`indexed plan`), and what each of its steps reads (`indexed trace`)."""

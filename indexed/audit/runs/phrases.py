@@ -1,28 +1,97 @@
-"""Finds a phrase in tokens, however it was cut into them.
+"""Finds a phrase in a dataset, however the tokenizer happened to cut it into tokens.
 
 One byte of the phrase is the anchor. A table tells which tokens could hold it, and the scan looks each
 token up there. From the few that pass, the text is then followed byte by byte in both directions.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 
-from indexed.audit.runs.joins import spread
-from indexed.audit.runs.token_bytes import TokenBytes
+from indexed.audit.runs.sample_layouts import expand_ranges
 from indexed.errors import OptionError
 from indexed.executors.cpus import usable_cpus
 from indexed.format.reader import MMapIndexedDataset
 from indexed.samples.data import Data, document_edges, shards_of
+from indexed.storage.cache import remembered
+from indexed.text.tokenizer.base import Tokenizer
+from indexed.text.tokenizer.byte_level import spelled_bytes
+from indexed.version import __version__
+
+# No UTF-8 text has this byte, so a token that is spelled with it matches no phrase.
+NO_TEXT = b"\xff"
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+_UNKNOWN = re.compile("<unk>|\\[UNK]|\u2047".encode())  # The last is SentencePiece's.
 
 MAX_OCCURRENCES = 2_000_000
-_BLOCK = 1 << 22
+_SCAN_TOKENS = 1 << 22
 _LOOKUP = 1 << 16  # numpy widens the ids to look them up, and this many stay in the processor's cache.
 _SAMPLED_TOKENS = 1 << 18
 _TRIED_ANCHORS = 16
 _MAX_THREADS = 8
+
+
+def _fragment(spelling: str) -> bytes:
+    """A token that holds part of a character, which decoding would replace."""
+    if match := _BYTE_TOKEN.fullmatch(spelling):
+        return bytes.fromhex(match[1])
+    try:
+        return spelled_bytes(spelling)
+    except UnicodeEncodeError:  # tiktoken's, or a real replacement character.
+        return spelling.replace("\u2581", " ").encode(errors="surrogateescape")
+
+
+class TokenBytes:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        description = [__version__, tokenizer.identity()]
+        self._spellings = list(map(bytes.fromhex, remembered("token-bytes", description, self._decode_each)))
+
+    def _decode_each(self) -> list[str]:
+        tokenizer, vocabulary = self._tokenizer, self._tokenizer.vocabulary()
+        # At the start of a text, decoders drop a token's space or keep its "##". So another goes first.
+        lead = self._plain_ids("1")[-1:]
+        skipped = len(tokenizer.decode(lead))
+        spellings = [""] * (max(vocabulary.values()) + 1)
+        for spelling, value in vocabulary.items():
+            text = tokenizer.decode([*lead, value])[skipped:]
+            spellings[value] = (_fragment(spelling) if "\ufffd" in text else text.encode()).hex()
+        return spellings
+
+    def _plain_ids(self, text: str) -> list[int]:
+        tokenizer, ids = self._tokenizer, self._tokenizer.encode(text)
+        return ids[len(tokenizer.leading_ids) : len(ids) - len(tokenizer.trailing_ids)]
+
+    def spell(self, ids: Iterable[int]) -> bytes:
+        return b"".join(self._spellings[value] for value in ids)
+
+    def as_stored(self, phrase: str) -> bytes:
+        """The phrase after what the tokenizer does to any text, such as lowering its case."""
+        stored = self.spell(self._plain_ids(phrase))
+        if _UNKNOWN.search(stored) and not _UNKNOWN.search(phrase.encode()):
+            raise OptionError(
+                f"{self._tokenizer.name} has no tokens for part of {phrase!r}, so the data cannot tell it "
+                "from other unknown text: search for the words beside it"
+            )
+        return phrase.encode() if phrase.encode() in stored else stored.strip(b" ")
+
+    def table(self, phrase: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """All spellings end to end, and their edges. The last stands for every id beyond the vocabulary.
+
+        A special token counts only if the phrase spells it out: "text" is not found in <|endoftext|>.
+        """
+        tokenizer, spellings = self._tokenizer, [*self._spellings, b""]
+        for value in {
+            getattr(tokenizer, role) for role in ("eod", "bos", "eos", "pad", "cls", "sep", "mask")
+        }:
+            if value in range(len(spellings)) and spellings[value].strip() not in phrase:
+                spellings[value] = b""
+        spellings = [spelling or NO_TEXT for spelling in spellings]
+        return np.frombuffer(b"".join(spellings), np.uint8), np.cumsum([0, *map(len, spellings)])
 
 
 class Phrase:
@@ -80,7 +149,7 @@ class Phrase:
     def _scan(self, shard: MMapIndexedDataset, anchor: int, first: int) -> np.ndarray:
         """Rows of the first and last token of each occurrence whose anchor lies in the block at `first`."""
         margin, holders = len(self.stored), self._holders[anchor]  # No token has less than a byte.
-        low, stop = max(0, first - margin), min(first + _BLOCK, shard.token_count)
+        low, stop = max(0, first - margin), min(first + _SCAN_TOKENS, shard.token_count)
         tokens = shard.read(low, min(stop + margin, shard.token_count) - low)
         owners, may_hold = self._token_of[holders], np.zeros(self._last_id + 1, bool)
         may_hold[owners] = True
@@ -92,7 +161,7 @@ class Phrase:
             ]
         )
         ids = tokens[places].astype(np.int64)
-        choices, which = spread(owners.searchsorted(ids), owners.searchsorted(ids, "right"))
+        choices, which = expand_ranges(owners.searchsorted(ids), owners.searchsorted(ids, "right"))
         places, cursors = places[which], holders[choices]
         onward, lasts = self._follow(tokens, places, cursors, self.stored[anchor + 1 :], 1)
         both, firsts = self._follow(tokens, places[onward], cursors[onward], self.stored[:anchor][::-1], -1)
@@ -104,7 +173,7 @@ class Phrase:
         pool = ThreadPoolExecutor(min(usable_cpus(), _MAX_THREADS))
         try:
             for shard in shards_of(data):
-                firsts = range(0, shard.token_count, _BLOCK)
+                firsts = range(0, shard.token_count, _SCAN_TOKENS)
                 scan = partial(self._scan, shard, self._rarest_anchor(shard))
                 for first, rows in zip(firsts, pool.map(scan, firsts), strict=True):
                     found.append(rows + before)
@@ -113,7 +182,7 @@ class Phrase:
                             f"the phrase occurs over {MAX_OCCURRENCES:,} times in {data.path_prefix}: "
                             "give a longer one"
                         )
-                    scanned(min(_BLOCK, shard.token_count - first))
+                    scanned(min(_SCAN_TOKENS, shard.token_count - first))
                 before += shard.token_count
         finally:
             pool.shutdown(cancel_futures=True)

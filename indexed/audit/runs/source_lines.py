@@ -5,8 +5,8 @@ from bisect import bisect_right
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from indexed.audit.companions import companions
-from indexed.audit.damage.contents import checksum_findings
+from indexed.audit.sidecars import manifest_and_mask
+from indexed.audit.verifying.token_checks import checksum_findings
 from indexed.errors import IndexedWarning
 from indexed.format.index import Index
 from indexed.format.manifest import Input, LineMark, read_tables
@@ -58,7 +58,7 @@ class SourceLines:
         self._marks: dict[int, list[LineMark]] = {}
         self._parts: list[_Part] = []
         for shard, first in zip(self._shards, self._firsts, strict=False):
-            manifest, _ = companions(shard.index)
+            manifest, _ = manifest_and_mask(shard.index)
             for source in manifest.inputs if manifest else []:
                 self._parts.append(_Part(first, source, *self._start_of(source)))
                 first += source.documents

@@ -1,20 +1,24 @@
-"""A training run, as far as it decides which data is read when."""
+"""A training run's data settings, its splits, and the sample indices that it trains from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from indexed.audit.lengths import check_lengths
+import numpy as np
+
+from indexed.audit.inspecting.lengths import check_lengths
 from indexed.audit.runs.schedule import BatchSchedule
 from indexed.errors import OptionError
-from indexed.order.blend import SURPLUS, check_weights
+from indexed.order.blend import SURPLUS, check_weights, normalized
 from indexed.order.split import SPLIT_NAMES
 from indexed.order.split_plan import SplitPlan, plan_own_split, plan_shared_splits
+from indexed.samples.blended import BlendedDataset, cached_blend, cached_legacy_blend
 from indexed.samples.data import Data, cached_indices, open_data, shards_of
 from indexed.samples.gpt import GPTDataset
 from indexed.samples.packed import PackedDataset
-from indexed.samples.splits import Sources
+from indexed.samples.splits import Sources, build_split
+from indexed.samples.windows import Windows
 from indexed.storage.array_cache import Arrays
 
 
@@ -134,3 +138,63 @@ class TrainingRun:
             raise OptionError(
                 "a blend by weights has no length of its own: give --train-iters or --train-samples"
             )
+
+
+class SplitIndices(NamedTuple):
+    """`blend` is each item's dataset and its sample there. None where one dataset is the split itself."""
+
+    datasets: Sequence[Any]
+    blend: tuple[np.ndarray, np.ndarray] | None
+
+    @property
+    def length(self) -> int:
+        return len(self.datasets[0] if self.blend is None else self.blend[0])
+
+    def locate(self, index: int) -> tuple[int, int]:
+        if self.blend is None:
+            return 0, index
+        owner = self.blend[0].item(index)
+        # In the older generation's blend, a dataset that runs out starts again.
+        return owner, self.blend[1].item(index) % len(self.datasets[owner])
+
+
+def _legacy_indices(run: TrainingRun, split: Split) -> SplitIndices:
+    """`build_split` would rebuild a dataset that falls short among the spare samples, in another order."""
+    plan, options = split.plan, run.order_options(split.plan.name)
+    datasets = [
+        Windows(
+            data, documents=part.documents, num_samples=part.num_samples, cache_dir=run.cache_dir, **options
+        )
+        for data, part in zip(split.sources.data, plan.parts, strict=True)
+    ]
+    if plan.weights is None or plan.size is None:
+        return SplitIndices(datasets, None)
+    shares = np.array(normalized(plan.weights))
+    blend = cached_legacy_blend(datasets[0].data.path_prefix, shares, plan.size, run.cache_dir)
+    return SplitIndices(datasets, (blend["ids"], blend["samples"]))
+
+
+def open_indices(run: TrainingRun, split: Split) -> SplitIndices:
+    if run.legacy:
+        return _legacy_indices(run, split)
+    kind, options = PackedDataset if run.packed else Windows, run.order_options(split.plan.name)
+    built = build_split(kind, split.plan, split.sources, run.cache_dir, True, options)
+    if isinstance(built, BlendedDataset):
+        return SplitIndices(built.datasets, (built.dataset_index, built.dataset_sample_index))
+    return SplitIndices([built], None)
+
+
+def build_cache(run: TrainingRun, split: Split) -> None:
+    """Every entry that `build_splits` or this generation's drop-in would otherwise build."""
+    plan, has_drop_in = split.plan, not (run.packed or run.shuffle_each_epoch)
+    # A split of 0 samples is built only by the drop-ins, and by the older one only if it is no blend.
+    if split.requested == 0 and not (
+        has_drop_in and all(part.documents for part in plan.parts) and not (run.legacy and plan.blended)
+    ):
+        return
+    indices = open_indices(run, split)
+    if plan.blended and has_drop_in and not run.legacy:
+        # megatron-core's drop-in does not look beside the data, and cuts any blend short by weights.
+        lengths = [len(dataset) for dataset in indices.datasets]
+        shares = lengths if plan.size is None else normalized(plan.weights or lengths)
+        cached_blend(None, np.array(shares), indices.length, run.cache_dir, True)

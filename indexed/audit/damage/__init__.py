@@ -1,1 +1,0 @@
-"""Finding damage in a dataset, and mending it."""

@@ -1,0 +1,1 @@
+"""Finding damage in a dataset (`indexed verify`), and mending it (`indexed repair`)."""
