@@ -18,11 +18,12 @@ def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None
     names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not names:
         raise OptionError("no input datasets were given")
-    return without_masks([prefix for name in names for prefix in _expand(os.fspath(name), output)])
+    return without_masks([prefix for name in names for prefix in _expand(os.path.expanduser(name), output)])
 
 
 def find_remains(name: str) -> list[str]:
     """The prefixes that `name` covers, with masks, and with datasets that have lost files."""
+    name = os.path.expanduser(name)
     prefix = dataset_prefix(name.removesuffix(".manifest"))
     if found := [prefix] if has_any_file(prefix) else _matching_prefixes(name, DATASET_ENDINGS):
         return found

@@ -20,6 +20,8 @@ class PinnedUrl(str):
 def dataset_prefix(path: StrPath) -> str:
     """The prefix of a dataset, given the prefix itself or the path of either file."""
     name = os.fspath(path)
+    if name.startswith("~"):
+        name = os.path.expanduser(name)
     # A prefix may itself end in .bin: `x.bin` names x.bin.idx when it is no file itself.
     is_prefix = os.path.isfile(idx_path(name)) and not os.path.isfile(name)
     return name[:-4] if name.endswith(_PAIR) and not is_prefix else name

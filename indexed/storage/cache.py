@@ -2,8 +2,11 @@
 
 import json
 import os
+import stat
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +17,24 @@ from indexed.storage.atomic import atomic_write
 
 def user_cache_dir() -> Path:
     if chosen := os.environ.get("INDEXED_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "indexed")
+        return Path(os.path.expanduser(chosen))
+    folder = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    # `~` stays as it is in a container whose user has neither a HOME nor an account.
+    return _homeless_cache_dir() if folder.startswith("~") else Path(folder, "indexed")
+
+
+@cache
+def _homeless_cache_dir() -> Path:
+    """A folder among the temporary files. Others can write there, so it counts only if it is ours alone."""
+    folder = Path(tempfile.gettempdir(), f"indexed-cache-{os.getuid()}")
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+        if status.st_uid == os.getuid() and stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o022:
+            return folder
+    except OSError:
+        pass
+    return Path(os.devnull)  # Nothing can be kept below it, as with a read-only home.
 
 
 def content_key(description: Any) -> str:

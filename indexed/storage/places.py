@@ -15,7 +15,7 @@ from indexed.storage.s3_upload import local_stand_in, mark_of, upload_together
 
 
 def absolute(path: StrPath) -> str:
-    name = os.fspath(path)
+    name = os.path.expanduser(path)
     return name if is_url(name) or os.path.isabs(name) else os.path.join(os.getcwd(), name)
 
 

@@ -4,9 +4,10 @@ import base64
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,20 +41,36 @@ def mark_of(paths: Iterable[StrPath]) -> str:
 
 
 def upload_together(
-    files: Mapping[Any, StrPath], *, commits: Mapping[Any, StrPath], stale: Iterable[StrPath] = (), mark: str
+    files: Mapping[Any, StrPath],
+    *,
+    commits: Mapping[Any, StrPath],
+    stale: Iterable[StrPath] = (),
+    mark: str,
+    before_replacing: Callable[[], None] = lambda: None,
 ) -> None:
-    """`publish_together`, for URLs. An object that bears `mark` already is not sent again."""
-    for final in (*commits.values(), *stale):
-        s3.request("delete_object", os.fspath(final))
+    """Upload files, given as staged: URL. The old `commits` are deleted first, and the new ones come last.
+
+    Large files are sent in parts before anything is replaced, since parts are invisible until they are
+    joined. An object that bears `mark` already is not sent again.
+    """
+    last_steps = []
     for staged, final in (*files.items(), *commits.items()):
         url = os.fspath(final)
-        status = s3.status_of(url, attempts=s3.TRANSFER_ATTEMPTS)
-        if status is not None and status.mark == mark:
-            continue
-        if os.path.getsize(staged) <= PART_BYTES:
-            s3.request("put_object", url, Metadata={s3.MARK: mark}, **_checked(Path(staged).read_bytes()))
-        else:
-            _upload_in_parts(staged, url, mark)
+        status = None if staged in commits else s3.status_of(url, attempts=s3.TRANSFER_ATTEMPTS)
+        if status is None or status.mark != mark:
+            is_small = os.path.getsize(staged) <= PART_BYTES
+            last_steps.append(
+                partial(_put, staged, url, mark) if is_small else _send_parts(staged, url, mark)
+            )
+    before_replacing()
+    for final in (*reversed(list(commits.values())), *stale):
+        s3.request("delete_object", os.fspath(final))
+    for step in last_steps:
+        step()
+
+
+def _put(staged: StrPath, url: str, mark: str) -> None:
+    s3.request("put_object", url, Metadata={s3.MARK: mark}, **_checked(Path(staged).read_bytes()))
 
 
 def _checked(data: bytes) -> dict[str, Any]:
@@ -84,7 +101,8 @@ def _begin_or_continue(url: str, plan: list[Any], note: Path) -> tuple[str, dict
     return upload, {}
 
 
-def _upload_in_parts(staged: StrPath, url: str, mark: str) -> None:
+def _send_parts(staged: StrPath, url: str, mark: str) -> Callable[[], None]:
+    """Returns the step that joins the parts, which makes the object appear."""
     size = os.path.getsize(staged)
     part_bytes = max(PART_BYTES, -(-size // _MAX_PARTS))
     note = Path(f"{local_stand_in(url)}.upload")
@@ -100,6 +118,10 @@ def _upload_in_parts(staged: StrPath, url: str, mark: str) -> None:
 
     with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
         parts = list(pool.map(send, range(1, -(-size // part_bytes) + 1)))
+    return partial(_join_parts, url, upload, parts, mark, note)
+
+
+def _join_parts(url: str, upload: str, parts: list[dict[str, Any]], mark: str, note: Path) -> None:
     try:
         s3.request("complete_multipart_upload", url, UploadId=upload, MultipartUpload={"Parts": parts})
     except MissingFileError:
