@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,7 @@ class _Analysis:
             frequencies = read_numbers(prefix)
         except MissingFileError:
             raise MissingFileError(
-                f"the rarities need {prefix}: map and reduce {FREQUENCIES} first, "
-                "or leave out --analyzing-task"
+                f"the rarities need {prefix}: map and reduce {FREQUENCIES} first, or leave out `task`"
             ) from None
         if len(frequencies) - 1 != self.vocab_size:
             raise OptionError(
@@ -110,7 +110,7 @@ def analyze(
     num_workers: int = 1,
     worker_id: int = 0,
     num_threads: int = 1,
-    specific_threads: Sequence[int] = (),
+    specific_threads: int | Sequence[int] = (),
     workers: int | None = None,
     executor: str = "local",
     ray_address: str | None = None,
@@ -123,12 +123,13 @@ def analyze(
     `task="reduce"` joins those of all `num_workers`, each of which has `num_threads` parts.
     """
     check_local(save)
+    save = Path(save).expanduser()
     asked = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
     names = [metric.name if isinstance(metric, Metric) else metric for metric in asked]
     if not names or len(set(names)) < len(names):
         raise OptionError(f"give each metric once, not {names}")
     if task not in (None, "map", "reduce"):
-        raise OptionError(f"the task must be map or reduce, not {task!r}")
+        raise OptionError(f"`task` must be map or reduce, not {task!r}")
     if not len(dataset):
         raise OptionError("the dataset has no samples to analyze")
     if vocab_size is None and (own := getattr(dataset, "vocab_size", None)):
@@ -141,8 +142,10 @@ def analyze(
     whole_number(
         "worker_id", worker_id, at_least=0, below=whole_number("num_workers", num_workers, at_least=1)
     )
+    if isinstance(specific_threads, int):
+        specific_threads = [specific_threads]
     for thread in specific_threads:
-        whole_number("a specific thread", thread, at_least=0, below=num_threads)
+        whole_number("each of `specific_threads`", thread, at_least=0, below=num_threads)
     analysis = _Analysis(
         dataset, save, asked, vocab_size, whole_number("batch_size", batch_size, at_least=1), progress
     )

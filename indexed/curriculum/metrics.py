@@ -100,7 +100,7 @@ def check_fits(name: str, batch: Any, vocab_size: int | None) -> None:
     if not isinstance(keys.get("text"), np.ndarray) or keys["text"].ndim != 2:
         raise OptionError(f"metric {name} needs items whose 'text' is a row of ids, all of one length")
     if name != "seqlen" and vocab_size is None:
-        raise OptionError(f"metric {name} needs the vocabulary's size: give vocab_size, or a tokenizer")
+        raise OptionError(f"metric {name} needs the vocabulary's size: give `vocab_size` or `tokenizer`")
 
 
 def built_in(name: str, vocab_size: int | None, frequencies: np.ndarray | None) -> Metric:

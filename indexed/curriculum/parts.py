@@ -93,7 +93,7 @@ def join_parts(
     for part in parts:
         values = _read_part(save, data, metric, part, len(blank if metric.accumulate else part.samples))
         if isinstance(values, str):
-            redo = f"--analyzing-worker-id {part.worker} --analyzing-specific-threads {part.thread}"
+            redo = f"`worker_id={part.worker}` `specific_threads={part.thread}`"
             faults.append(f"{Path(part.prefix(save, metric)).parent} {values} (map it again with {redo})")
         elif metric.accumulate:
             joined += values.astype(np.int64)

@@ -64,7 +64,7 @@ class _BERTTexts(_Batched):
         pairs: bool,
     ) -> None:
         if not 0 <= short_seq_probability <= 1:
-            raise OptionError(f"--short-seq-prob must be from 0 to 1, not {short_seq_probability}")
+            raise OptionError(f"`short_seq_probability` must be from 0 to 1, not {short_seq_probability}")
         self.data, self._pairs = data, pairs
         self._seq_length = whole_number("seq_length", seq_length, at_least=5, below=2**31)
         self._seed = whole_number("seed", seed, at_least=0, below=2**32)
@@ -126,9 +126,9 @@ class TrainingSamples(_Batched):
         classification_head: bool = True,
     ) -> None:
         if data_type not in ("GPT", "BERT"):
-            raise OptionError(f"the data type must be GPT or BERT, not {data_type!r}")
+            raise OptionError(f"`data_type` must be GPT or BERT, not {data_type!r}")
         if generation not in ("legacy", "core"):
-            raise OptionError(f"the generation must be legacy or core, not {generation!r}")
+            raise OptionError(f"`generation` must be legacy or core, not {generation!r}")
         if num_samples is not None:
             whole_number("num_samples", num_samples, at_least=1)
         if epochs is not None:

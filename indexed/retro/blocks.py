@@ -134,7 +134,7 @@ class Blocks:
     ) -> int:
         """Compute a random `fraction` of the blocks again and compare them. Returns how many that was."""
         if not 0 < fraction <= 1:
-            raise OptionError(f"--retro-task-validate must be above 0 and at most 1, not {fraction}")
+            raise OptionError(f"`validate` must be above 0 and at most 1, not {fraction}")
         self.require(task_name)
         share = self._share(shard)
         chosen = sorted(random.SystemRandom().sample(share, math.ceil(fraction * len(share))))

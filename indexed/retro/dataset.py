@@ -33,8 +33,8 @@ class RetroDataset(SampleDataset):
         saved = len(self._blocks.read(self._blocks.holding(0), "neighbors", 0))
         if num_neighbors > saved:
             raise OptionError(
-                f"num_neighbors is {num_neighbors}, but only {saved} were saved: lower it, or run "
-                "query-neighbors with a larger --retro-query-num-neighbors-save"
+                f"`num_neighbors` is {num_neighbors}, but only {saved} were saved: lower it, or run "
+                "query-neighbors with a larger `query_num_neighbors_save`"
             )
         self.fingerprint = f"retro-{name}"
 

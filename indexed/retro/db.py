@@ -39,7 +39,7 @@ def build_db(
     fraction of the blocks: both return None.
     """
     if ntrain is not None and not callable(ntrain):
-        ntrain = whole_number("--retro-index-ntrain", ntrain, at_least=0)
+        ntrain = whole_number("`index_ntrain`", ntrain, at_least=0)
     all_blocks = individual_blocks(project)
     if validate is not None or any(blocks.missing(shard) for blocks in all_blocks):
         tools = ChunkDecoder(project.gpt), choose_engine(project.bert)
@@ -107,7 +107,7 @@ def _count(blocks: Blocks, train_documents: int) -> Info:
 def _sampled_counts(infos: list[Info], ntrain: TrainingSize) -> list[int]:
     available = [info["n_chunks_train"] for info in infos]
     if not sum(available):
-        raise OptionError("the training documents hold no text to retrieve: give more data, or check split")
+        raise OptionError("the training documents hold no text to retrieve: give more data, or check `split`")
     size = ntrain(sum(available)) if callable(ntrain) else ntrain
     if size is None or (callable(ntrain) and size >= sum(available)):
         return available
@@ -120,7 +120,7 @@ def _sampled_counts(infos: list[Info], ntrain: TrainingSize) -> list[int]:
     for info, count, limit in zip(infos, counts, available, strict=True):
         if count > limit:
             raise OptionError(
-                f"--retro-index-ntrain {size} takes {count:,} chunks from {info['prefix']}, which has "
+                f"`index_ntrain={size}` takes {count:,} chunks from {info['prefix']}, which has "
                 f"{limit:,} for training: lower it, or leave it out"
             )
     return counts

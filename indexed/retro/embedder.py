@@ -70,15 +70,15 @@ class Encoder(Embedder):
     def __init__(
         self, model: str | os.PathLike[str], *, batch_size: int = 128, max_length: int = 256
     ) -> None:
-        path = Path(model)
+        path = Path(model).expanduser()
         if path.suffix == ".pt" or any(any(path.glob(name)) for name in _MEGATRON_FILES):
             raise OptionError(
                 f"{model} is a Megatron checkpoint, which must be converted to the transformers format "
-                "first. Give --retro-embedder the converted folder, with its tokenizer"
+                "first. Give `embedder` the converted folder, with its tokenizer"
             )
         self._name = str(path.resolve()) if path.exists() else str(model)
-        self._batch_size = whole_number("--retro-bert-batch-size", batch_size, at_least=1)
-        self._max_length = whole_number("--retro-bert-max-chunk-length", max_length, at_least=3)
+        self._batch_size = whole_number("`bert_batch_size`", batch_size, at_least=1)
+        self._max_length = whole_number("`bert_max_chunk_length`", max_length, at_least=3)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_parts"}
@@ -100,9 +100,9 @@ class Encoder(Embedder):
                 self._name, "modules.json", _raise_exceptions_for_missing_entries=False
             )
         except (OSError, ValueError) as error:
-            raise OptionError(f"--retro-embedder {self._name} cannot be loaded: {error}") from None
+            raise OptionError(f"the embedder {self._name} cannot be loaded: {error}") from None
         if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise OptionError(f"--retro-embedder {self._name} has no tokenizer: save one in that folder")
+            raise OptionError(f"the embedder {self._name} has no tokenizer: save one in that folder")
         if model.config.is_encoder_decoder:
             model = model.get_encoder()
         stages = json.loads(Path(listing).read_bytes()) if listing else []

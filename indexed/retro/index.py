@@ -97,7 +97,7 @@ class ChunkIndex:
 
         self.settings.check_training_size(loaded(self._sampled, self._train_share), len(self.chunks))
         if not loaded(self.chunks, self._add_share):
-            raise OptionError(f"--retro-index-add-load-fraction {self._add_share} adds no chunk: raise it")
+            raise OptionError(f"`index_add_load_fraction={self._add_share}` adds no chunk: raise it")
 
     def train(self, run: RunBlocks, *, validating: bool) -> None:
         index = kinds.new_index(self.settings.index_str, self.embedder.width)

@@ -58,7 +58,7 @@ def new_index(factory: str, width: int) -> Any:
         return load_faiss().index_factory(width, factory)
     except RuntimeError as error:
         raise OptionError(
-            f"--retro-index-str {factory!r} is no faiss index for vectors of width {width}: {reason(error)}"
+            f"`index_str`: {factory!r} is no faiss index for vectors of width {width}: {reason(error)}"
         ) from None
 
 

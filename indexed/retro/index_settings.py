@@ -25,20 +25,18 @@ class IndexSettings:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            flag = f"--retro-{name.replace('_', '-')}"
+            option = f"`{name}`"
             if name.endswith("fraction"):
                 if not 0 < value <= 1:
-                    raise OptionError(f"{flag} must be above 0 and at most 1, not {value}")
+                    raise OptionError(f"{option} must be above 0 and at most 1, not {value}")
             elif value is not None and (name.startswith("query") or name == "index_ntrain"):
-                vars(self)[name] = whole_number(flag, value, at_least=1, below=2**31)
+                vars(self)[name] = whole_number(option, value, at_least=1, below=2**31)
         if self.index_type not in INDEX_TYPES:
-            raise OptionError(
-                f"--retro-index-type must be {' or '.join(INDEX_TYPES)}, not {self.index_type!r}"
-            )
+            raise OptionError(f"`index_type` must be {' or '.join(INDEX_TYPES)}, not {self.index_type!r}")
         if self.query_num_neighbors_save > self.query_num_neighbors_query:
             raise OptionError(
-                f"--retro-query-num-neighbors-save {self.query_num_neighbors_save} is more than the "
-                f"{self.query_num_neighbors_query} searched for: raise --retro-query-num-neighbors-query"
+                f"`query_num_neighbors_save={self.query_num_neighbors_save}` is more than the "
+                f"{self.query_num_neighbors_query} searched for: raise `query_num_neighbors_query`"
             )
 
     def for_chunks(self, chunks: int) -> "IndexSettings":
@@ -52,6 +50,6 @@ class IndexSettings:
         if loaded < (needed := fewest_to_train(self.index_str)):
             raise OptionError(
                 f"too few chunks for the index {self.index_str}: it trains on at least {needed:,}, and would "
-                f"get {loaded:,} of the {chunks:,} training chunks. Leave out --retro-index-str to have one "
-                "chosen, or raise --retro-index-ntrain or --retro-index-train-load-fraction"
+                f"get {loaded:,} of the {chunks:,} training chunks. Leave out `index_str` to have one "
+                "chosen, or raise `index_ntrain` or `index_train_load_fraction`"
             )

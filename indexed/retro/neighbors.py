@@ -67,7 +67,7 @@ def query_neighbors(index: ChunkIndex, queries: Queries, run: RunBlocks) -> str:
         if lacking > _MOSTLY:
             warnings.warn(
                 f"{lacking:.0%} of the first {queries.split} chunks have no neighbour outside their own "
-                "documents: raise --retro-query-num-neighbors-query, or use more and shorter documents",
+                "documents: raise `query_num_neighbors_query`, or use more and shorter documents",
                 IndexedWarning,
                 stacklevel=2,
             )

@@ -75,16 +75,14 @@ class Project:
         if self.seq_length % self.chunk_length:
             raise OptionError(
                 f"the sequence length {self.seq_length} is no multiple of the chunk length "
-                f"{self.chunk_length}: change --retro-gpt-seq-length or --retro-gpt-chunk-length"
+                f"{self.chunk_length}: change `seq_length` or `chunk_length`"
             )
         if not split_fractions(self.split)[0]:
             raise OptionError(f"split {self.split!r} leaves no training documents to retrieve from")
         if self.eval_iters and None in (self.eval_interval, self.global_batch_size):
-            raise OptionError(
-                "--retro-gpt-eval-iters needs --retro-gpt-eval-interval and --retro-gpt-global-batch-size"
-            )
+            raise OptionError("`eval_iters` needs `eval_interval` and `global_batch_size`")
         settle(tokenizer=_arguments(self.tokenizer), bert_tokenizer=_arguments(self.bert_tokenizer))
-        settle(cache_dir=self.cache_dir and os.path.abspath(self.cache_dir))
+        settle(cache_dir=self.cache_dir and os.path.abspath(os.path.expanduser(self.cache_dir)))
         names, weights = _blend(self.data)
         prefixes = [self._locate(name) for name in names]
         if len(set(prefixes)) < len(prefixes):
@@ -170,7 +168,7 @@ class Project:
         if not train:
             raise OptionError(
                 f"split {self.split!r} leaves too little training data for a sample of {self.seq_length:,} "
-                "tokens: lower --retro-gpt-seq-length, or give more data"
+                "tokens: lower `seq_length`, or give more data"
             )
         if self.eval_iters is None:
             return {"train": train, "valid": self._epoch("valid"), "test": self._epoch("test")}
@@ -223,7 +221,7 @@ class Project:
             project = cls(Path(folder), config["retro_gpt_data_path"], **settings)
         except (KeyError, TypeError, AttributeError):
             raise FormatError(
-                f"the config.json in {folder} is not as `indexed retro` writes it: run that on the folder"
+                f"the config.json in {folder} is damaged, or another program wrote it: build the project"
             ) from None
         vars(project)["tokenizer_facts"] = facts
         return project
@@ -249,11 +247,11 @@ class Project:
 def read_config(folder: StrPath) -> dict[str, Any]:
     path = Path(folder, "config.json").expanduser()
     if not path.is_file():
-        raise MissingFileError(f"{path} does not exist: run `indexed retro` with this project folder first")
+        raise MissingFileError(f"{path} does not exist: build the Retro project first")
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
-        raise FormatError(f"{path} is damaged ({error}): delete it and run `indexed retro` again") from None
+        raise FormatError(f"{path} is damaged ({error}): delete it and build again") from None
 
 
 def _arguments(tokenizer: Any) -> dict[str, Any] | None:
@@ -264,8 +262,8 @@ def _arguments(tokenizer: Any) -> dict[str, Any] | None:
         return tokenizer.describe().arguments or {}
     given = dict(tokenizer) if isinstance(tokenizer, Mapping) else {"name": tokenizer}
     for name in ("name", "vocab_file", "merge_file"):
-        if given.get(name) not in (None, "bytes") and os.path.exists(given[name]):
-            given[name] = os.path.abspath(given[name])
+        if given.get(name) not in (None, "bytes") and os.path.exists(path := os.path.expanduser(given[name])):
+            given[name] = os.path.abspath(path)
     return given
 
 
@@ -273,7 +271,7 @@ def _blend(data: Any) -> tuple[list[Any], list[Any] | None]:
     if isinstance(data, str | os.PathLike):
         return [data], None
     if not data:
-        raise OptionError("no datasets were given: set --retro-gpt-data-path")
+        raise OptionError("no datasets were given: set `data`")
     if isinstance(data, Mapping):
         return list(data), list(data.values())
     try:

@@ -77,6 +77,6 @@ class Queries:
         if not name.startswith(f"{self.split}_{self.key}"):
             raise OptionError(
                 f"the neighbours in {self.project.query_dir / name} were found for other data or settings: "
-                "run `indexed retro` again"
+                "build the project again"
             )
         return Blocks(self.project.query_dir / name, len(self), self.project.block_size, name)

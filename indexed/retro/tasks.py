@@ -33,7 +33,7 @@ def _task_list(tasks: str | Sequence[str]) -> list[str]:
     names = [name.strip() for name in (tasks.split(",") if isinstance(tasks, str) else tasks)]
     for name in names or [""]:
         if name not in _MEANINGS:
-            raise OptionError(f"--retro-tasks has no task {name!r}: use {', '.join(_MEANINGS)}")
+            raise OptionError(f"`tasks` has no task {name!r}: use {', '.join(_MEANINGS)}")
     return [task for task in TASKS if any(task in _MEANINGS[name] for name in names)]
 
 
@@ -66,18 +66,18 @@ def _check_request(
     if validate is None:
         if shard and len(tasks) > 1:
             raise OptionError(
-                f"--shard runs one task, not {len(tasks)}, since each needs all of the one before: name it "
-                "with --retro-tasks, and run it once more without --shard when all shards are done"
+                f"`shard` runs one task, not {len(tasks)}, since each needs all of the one before: name it "
+                "with `tasks`, and run it once more without `shard` when all shards are done"
             )
         return
     if not 0 < validate <= 1:
-        raise OptionError(f"--retro-task-validate must be above 0 and at most 1, not {validate}")
-    for task, kept, deleted in (
-        ("index-train", "training-embeddings", settings.index_delete_training_embeddings),
-        ("index-add", "added-codes", settings.index_delete_added_codes),
+        raise OptionError(f"`validate` must be above 0 and at most 1, not {validate}")
+    for task, delete in (
+        ("index-train", "index_delete_training_embeddings"),
+        ("index-add", "index_delete_added_codes"),
     ):
-        if task in tasks and deleted:
-            raise OptionError(f"to validate {task}, build and validate with --no-retro-index-delete-{kept}")
+        if task in tasks and getattr(settings, delete):
+            raise OptionError(f"to validate {task}, build and validate with `{delete}=False`")
 
 
 def _check_inputs(index: ChunkIndex, tasks: list[str], validating: bool) -> None:
@@ -129,7 +129,7 @@ def build(
     """Run Retro's tasks, skipping what is up to date, and return what `indexed retro --json` prints.
 
     `embedder` is a transformers model's hub name or folder, or a function from a list of texts to their
-    vectors. `index_options` are the --retro-index-* and --retro-query-* flags without "retro", such as
+    vectors. `index_options` are the fields of `IndexSettings`, which start with index_ or query_, such as
     `index_str="IVF256,Flat"`. `progress` gets the blocks done and the blocks to do.
     """
     names, settings = _task_list(tasks), IndexSettings(**index_options)

@@ -148,7 +148,7 @@ def test_a_reduce_names_a_missing_or_stale_part_which_can_be_redone_alone(tmp_pa
     shutil.rmtree(tmp_path / "total_vocab_freq/worker0_thread1")
     run("map", seed=2, specific_threads=[2])
     with pytest.raises(
-        FormatError, match=r"(?s)2 of 3.*thread1 is missing.*threads 1.*thread2 is stale: its data"
+        FormatError, match=r"(?s)2 of 3.*thread1 is missing.*threads=1.*thread2 is stale: its data"
     ):
         run("reduce")
     run("map", specific_threads=[1, 2])

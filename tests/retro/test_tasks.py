@@ -160,7 +160,7 @@ def test_validation_writes_nothing_and_finds_a_wrong_block_of_each_task(project)
         ({"tasks": "db-build,index-train,query-neighbors"}, "run index-add first"),
         ({"tasks": "all"}, "no task 'all'"),
         ({"shard": "0/2"}, "one task"),
-        ({"validate": 0.5}, "no-retro-index-delete"),
+        ({"validate": 0.5}, "`index_delete_training_embeddings=False`"),
         ({"query_num_neighbors_save": 201}, "more than"),
     ],
 )
