@@ -12,7 +12,7 @@ from unittest.mock import patch
 import indexed
 from benchmarks.harness import Row, Setting, duration, require_same_files, time_ratio
 from benchmarks.preprocess import megabytes, run_tool
-from indexed.pipeline import recorder
+from indexed.pipeline import workspace
 from indexed.pipeline.journal import JournalWriter
 from tests.loopback import isolated, require_isolation
 
@@ -71,7 +71,7 @@ def _journal_row(setting: Setting) -> Row:
 
     with (
         patch.object(JournalWriter, "append", timed(JournalWriter.append, time.perf_counter)),
-        patch.object(recorder, "_keep_syncing", timed(recorder._keep_syncing, time.thread_time)),
+        patch.object(workspace, "_keep_syncing", timed(workspace._keep_syncing, time.thread_time)),
     ):
         start = time.perf_counter()
         _build(setting.large_corpus, setting.scratch / "journalled")

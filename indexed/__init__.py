@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from indexed.errors import IndexedError
+from indexed.errors import IndexedError, IndexedWarning
 from indexed.version import __version__
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ __all__ = [
     "FlatDataset",
     "GPTDataset",
     "IndexedError",
+    "IndexedWarning",
     "MMapIndexedDataset",
     "MMapIndexedDatasetBuilder",
     "PackedDataset",

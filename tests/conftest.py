@@ -18,8 +18,8 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def small_units(monkeypatch):
     """Make a few kilobytes of input into many units."""
-    monkeypatch.setattr("indexed.pipeline.recipe.FAST_UNIT_BYTES", 500)
-    monkeypatch.setattr("indexed.pipeline.recipe.SLOW_UNIT_BYTES", 500)
+    monkeypatch.setattr("indexed.pipeline.recipes.base.FAST_UNIT_BYTES", 500)
+    monkeypatch.setattr("indexed.pipeline.recipes.base.SLOW_UNIT_BYTES", 500)
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def movable_input():
     os.utime("corpus.jsonl", (1e9, 1e9))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Source, "label", property(lambda source: os.path.basename(source.path)))
-        patch.setattr("indexed.pipeline.recipe.SLOW_UNIT_BYTES", 200)
+        patch.setattr("indexed.pipeline.recipes.base.SLOW_UNIT_BYTES", 200)
         yield
 
 

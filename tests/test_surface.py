@@ -10,8 +10,10 @@ from pathlib import Path
 
 from indexed.cli.main import COMMANDS
 from indexed.cli.parser import Parser
-from indexed.pipeline.preprocess import MORE_OPTIONS
+from indexed.pipeline.summary import DatasetSummary, Progress, Summary
 from indexed.retro.index_settings import IndexSettings
+from indexed.text.tokenizer import Tokenizer
+from indexed.text.tokenizer.base import Encoded
 
 RECORD = Path(__file__).with_name("surface.txt")
 # Members that are public because the docs describe them. For the other classes here, all are.
@@ -22,8 +24,10 @@ DESCRIBED = {
     "TrainingSamples": [],
 }
 ADAPTERS = ("indexed.compat.core.", "indexed.compat.legacy.")
-INTERNAL_MEMBERS = {"splittable_count"}
-KEYWORDS = {"preprocess": MORE_OPTIONS, "build": [each.name for each in fields(IndexSettings)]}
+INTERNAL_MEMBERS = {"describe", "splittable_count"}
+# What public functions return, or pass to a callback. Their members are public, and their modules are not.
+RETURNED = (Summary, DatasetSummary, Progress, Tokenizer, Encoded)
+KEYWORDS = {"build": [each.name for each in fields(IndexSettings)]}
 
 
 def parameters(function):
@@ -40,7 +44,7 @@ def python_names():
     for package in ("indexed", "indexed.compat", "indexed.curriculum", "indexed.retro"):
         module = importlib.import_module(package)
         yield package, module.__all__
-        for name in sorted(set(module.__all__) - {"IndexedError", "__version__"}):
+        for name in sorted(set(module.__all__) - {"IndexedError", "IndexedWarning", "__version__"}):
             found = getattr(module, name)
             yield f"{package}.{name}()", [*parameters(found), *KEYWORDS.get(name, [])]
             members = DESCRIBED.get(name, dir(found)) if inspect.isclass(found) else []
@@ -51,6 +55,18 @@ def python_names():
                     yield f"{package}.{name}.{member}()", list(parameters(method))
 
 
+def returned_types():
+    for kind in RETURNED:
+        own = {*inspect.get_annotations(kind), *vars(kind)} - INTERNAL_MEMBERS
+        members = sorted(each for each in own if each[0] != "_")
+        if issubclass(kind, tuple):
+            members = [f"{place}:{name}" for place, name in enumerate(kind._fields)]
+        yield f"returned {kind.__name__}", members
+        for member in members:
+            if inspect.isfunction(method := getattr(kind, member, None)):
+                yield f"returned {kind.__name__}.{member}()", list(parameters(method))
+
+
 def flags():
     for command in COMMANDS:
         importlib.import_module(f"indexed.cli.{command}").add_flags(parser := Parser(add_help=False))
@@ -59,7 +75,7 @@ def flags():
 
 
 def current():
-    return [*python_names(), *flags()]
+    return [*python_names(), *returned_types(), *flags()]
 
 
 def entries(rows):
@@ -73,7 +89,9 @@ def on_record(*, adapters):
 
 def test_the_public_names_and_flags_are_those_on_record():
     recorded, found = entries(on_record(adapters=False)), entries(current())
-    assert not recorded - found, "a release had these, so they must stay"
+    # An argument that was recorded by its name alone is still there if it now shows its default.
+    names = {entry.partition("=")[0] for entry in found}
+    assert not recorded - found - names, "a release had these, so they must stay"
     assert not found - recorded, "these would be public for good: record them, or make them private"
 
 

@@ -13,12 +13,11 @@ from indexed.cli.tokenizer_flags import add_tokenizer_flags, tokenizer_from_flag
 from indexed.errors import OptionError
 from indexed.format.convert import FORMATS
 from indexed.format.npy import build_files
-from indexed.pipeline.encoding import OnProgress
+from indexed.pipeline.npy import build_synthetic
+from indexed.pipeline.planning import OutputOptions
 from indexed.pipeline.preprocess import preprocess
-from indexed.pipeline.shape import Shape
-from indexed.pipeline.summary import Progress, Summary
-from indexed.pipeline.synthetic import build_synthetic
-from indexed.pipeline.yuan import preprocess_yuan
+from indexed.pipeline.recipes.yuan import preprocess_yuan
+from indexed.pipeline.summary import OnProgress, Progress, Summary
 from indexed.text.inputs.opening import READING_OPTIONS
 from indexed.text.inputs.options import MAX_RECORD_BYTES
 from indexed.text.inputs.sources import FORMAT_NAMES
@@ -131,7 +130,7 @@ def add_flat_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def shape_options(args: argparse.Namespace) -> dict[str, Any]:
-    options = {field.name: getattr(args, field.name) for field in fields(Shape)}
+    options = {field.name: getattr(args, field.name) for field in fields(OutputOptions)}
     # Megatron-DeepSpeed's tool takes --seq-length too.
     return options | {"seq_length": None} if args.output_format == "indexed" else options
 

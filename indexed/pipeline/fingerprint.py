@@ -8,7 +8,7 @@ from indexed.format.manifest import REMEDIES, Input, Manifest
 
 
 class Fingerprint(msgspec.Struct):
-    """All that decides a job's bytes. Workers and engine do not."""
+    """All that decides a job's bytes. The engine does not, but a journal records which one was used."""
 
     tokenizer: str
     options: dict[str, Any]
@@ -25,12 +25,12 @@ class Fingerprint(msgspec.Struct):
     def changed_options(self, earlier: "Fingerprint") -> list[str]:
         names = sorted(self.options.keys() | earlier.options.keys())
         changed = [name for name in names if self.options.get(name) != earlier.options.get(name)]
-        return ["tokenizer"] * (self.tokenizer != earlier.tokenizer) + changed
+        return changed if self.tokenizer == earlier.tokenizer else ["tokenizer", *changed]
 
-    def only_remedies(self, earlier: "Fingerprint") -> bool:
+    def changes_only_error_handling(self, earlier: "Fingerprint") -> bool:
         """Whether the options give the same bytes as before, for input that had no bad record."""
-        limits = [each.options.get("max_record_bytes", 0) for each in (earlier, self)]
-        return set(self.changed_options(earlier)) <= REMEDIES and limits == sorted(limits)
+        limit, earlier_limit = (each.options.get("max_record_bytes", 0) for each in (self, earlier))
+        return set(self.changed_options(earlier)) <= REMEDIES and limit >= earlier_limit
 
     def unchanged_inputs(self, earlier: "Fingerprint") -> int:
         """How many of the first inputs are as they were. What a pipe holds is never known."""

@@ -1,27 +1,36 @@
-"""An npy build: flat jobs in its work folder, which resume like any job, then one pass that cuts rows."""
+"""Builds train.npy and val.npy, from text or from random ids.
+
+Text first goes through flat jobs in the work folder, which resume like any job. One pass then cuts the rows.
+"""
 
 import os
 import shutil
 import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from indexed.errors import OptionError, OutputExistsError
 from indexed.format import npy
-from indexed.format.flat import FlatFile
+from indexed.format.flat import BLOCK_TOKENS, FlatFile, flat_dtype
 from indexed.format.paths import bin_path
-from indexed.pipeline.caps import Caps
-from indexed.pipeline.job import Job
-from indexed.pipeline.layout import Layout, RunJob, combined
-from indexed.pipeline.summary import Summary
+from indexed.pipeline.job import Caps, Job
+from indexed.pipeline.planning import JobTemplate
+from indexed.pipeline.summary import Summary, combined
 from indexed.pipeline.workspace import Workspace
-from indexed.storage.atomic import check_local
+from indexed.storage.atomic import StrPath, check_local, staging_folder
 from indexed.storage.cache import content_key
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source
 
-Opened = tuple[list[Source], ReadOptions]
+OpenedInputs = tuple[list[Source], ReadOptions]
+RunJob = Callable[[Job, bool], Summary]  # The second argument is `force`.
+
+_ZIPF_EXPONENT = 1.1
+_MAX_VOCABULARY = 1 << 24
 
 
 def _revision(job: Job) -> str | None:
@@ -41,17 +50,19 @@ def _stream(job: Job) -> npy.Stream:
     return npy.Stream(file.blocks(), file.token_count)
 
 
-def _jobs(layout: Layout, train: list[Source], val: Opened | None, cut: npy.Cut, at: Path) -> list[Job]:
-    if len(layout.reading.keys) > 1:
-        raise OptionError(f"npy output holds one of --json-keys, not {len(layout.reading.keys)}")
-    caps = Caps(layout.caps.documents, cut.tokens_needed(), reach_tokens=True)
-    jobs = [replace(layout, caps=caps).job(train, str(at / "train"))]
+def _jobs(
+    template: JobTemplate, train: list[Source], val: OpenedInputs | None, cut: npy.Cut, at: Path
+) -> list[Job]:
+    if len(template.reading.keys) > 1:
+        raise OptionError(f"npy output holds one of `json_keys`, not {len(template.reading.keys)}")
+    caps = Caps(template.caps.documents, cut.tokens_needed(), reach_tokens=True)
+    jobs = [replace(template, caps=caps).job(train, str(at / "train"))]
     if val:
         sources, reading = val
         if shared := {each.path for each in train} & {each.path for each in sources}:
             raise OptionError(f"{min(shared)} is among both the training and the validation inputs")
         caps = Caps(None, cut.max_val_tokens, reach_tokens=True)
-        jobs.append(replace(layout, caps=caps, reading=reading).job(sources, str(at / "val")))
+        jobs.append(replace(template, caps=caps, reading=reading).job(sources, str(at / "val")))
     return jobs
 
 
@@ -65,16 +76,16 @@ def _described(summary: Summary, meta: npy.Meta, folder: str, seconds: float) ->
     ]
     notes = [note for note in summary.notes if not note.startswith("The manifest")]
     if not meta.val_sequences:
-        notes.append("val.npy has no rows; --val-input, --val-split or --val-fraction fills it.")
+        notes.append("val.npy has no rows; `val_input`, `val_split` or `val_fraction` fills it.")
     return replace(
         summary, datasets=datasets, files=files, notes=notes, seconds=seconds, already_finished=False
     )
 
 
 def build_npy(
-    layout: Layout,
+    template: JobTemplate,
     train: list[Source],
-    val: Opened | None,
+    val: OpenedInputs | None,
     folder: str,
     *,
     cut: npy.Cut,
@@ -84,9 +95,9 @@ def build_npy(
 ) -> Summary:
     check_local(folder)
     root, files = Path(folder, "build.partial"), npy.build_files(folder)
-    flat, tokenizer = root / "flat", layout.recipe.tokenizer
+    flat, tokenizer = root / "flat", template.recipe.tokenizer
     publishing = flat / "publishing"
-    jobs = _jobs(layout, train, val, cut, flat)
+    jobs = _jobs(template, train, val, cut, flat)
     origin = npy.Origin(
         vocab=tokenizer.vocab_size,
         dataset=dataset,
@@ -103,7 +114,7 @@ def build_npy(
             cutting = time.perf_counter()
             held = _stream(jobs[1]) if val else None
             meta = npy.stage_build(
-                space.folder, _stream(jobs[0]), held, cut=cut, dtype=layout.recipe.dtype, origin=origin
+                space.folder, _stream(jobs[0]), held, cut=cut, dtype=template.recipe.dtype, origin=origin
             )
             publishing.touch()
             npy.publish_build(space.folder, folder)
@@ -113,3 +124,40 @@ def build_npy(
             with suppress(OSError):
                 os.rmdir(flat)
     return _described(summary, meta, folder, summary.seconds + time.perf_counter() - cutting)
+
+
+def build_synthetic(
+    folder: StrPath,
+    *,
+    seq_length: int,
+    vocab_size: int = 50257,
+    max_tokens: int = 1_000_000,
+    max_val_tokens: int = 100_000,
+    seed: int = 0,
+    force: bool = False,
+) -> npy.Meta:
+    """Draw each id on its own, id `i` with weight 1 / (i + 1)^1.1. The splits have separate generators."""
+    folder, cut = os.path.expanduser(folder), npy.Cut(seq_length, max_tokens, max_val_tokens)
+    check_local(folder)
+    if not 0 < vocab_size <= _MAX_VOCABULARY:
+        raise OptionError(f"`vocab_size` must be between 1 and 2^24 for synthetic ids, not {vocab_size}")
+    if not 0 <= seed < 2**32:
+        raise OptionError(f"`seed` must be between 0 and 2^32 - 1, not {seed}")
+    if not force:
+        npy.refuse_existing(npy.build_files(folder))
+    bounds = np.cumsum(np.arange(1, vocab_size + 1) ** -_ZIPF_EXPONENT)
+    bounds /= bounds[-1]
+
+    def draws(split: int, count: int) -> Iterator[np.ndarray]:
+        generator = np.random.RandomState([seed, split])  # Its stream is fixed across numpy's releases.
+        for done in range(0, count, BLOCK_TOKENS):
+            yield bounds.searchsorted(generator.random_sample(min(BLOCK_TOKENS, count - done)), "right")
+
+    train, val = (npy.Stream(draws(split, n), n) for split, n in enumerate((max_tokens, max_val_tokens)))
+    origin = npy.Origin(vocab=vocab_size, dataset="synthetic", dataset_revision=f"seed {seed}")
+    with staging_folder(os.path.join(folder, "build")) as scratch:
+        meta = npy.stage_build(
+            Path(scratch), train, val, cut=cut, dtype=flat_dtype(vocab_size), origin=origin
+        )
+        npy.publish_build(Path(scratch), folder)
+    return meta

@@ -1,4 +1,4 @@
-"""What a job makes of its finished token files."""
+"""The kinds of output that a job can have: indexed datasets, with or without a mask, and flat files."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from indexed.errors import FormatError, OutputExistsError
+from indexed.format.flat import flat_manifest
 from indexed.format.index import Index
 from indexed.format.index_writer import IndexSpool
 from indexed.format.manifest import Manifest, Tables, file_blocks, manifest_of, write_manifest
+from indexed.format.masks import mask_prefix
 from indexed.format.paths import bin_path, idx_path, manifest_path
 from indexed.pipeline.fingerprint import Fingerprint
 from indexed.storage.places import is_file, is_taken
@@ -33,7 +35,7 @@ class Staged(NamedTuple):
 
 @dataclass(frozen=True)
 class Output(ABC):
-    prefixes: Sequence[str]  # One for each piece that the recipe makes of a unit. Each gets a manifest.
+    prefixes: Sequence[str]  # One for each column that the recipe makes of a unit. Each gets a manifest.
 
     def with_suffix(self, suffix: str) -> "Output":
         return replace(self, prefixes=[prefix + suffix for prefix in self.prefixes])
@@ -56,7 +58,7 @@ class Output(ABC):
                 if reason and is_taken(path):
                     raise OutputExistsError(
                         f"{path} exists and is not this job's finished output: {reason}. "
-                        "Give --force to replace it, or another --output-prefix"
+                        "Give `force=True` to replace it, or another `output_prefix`"
                     )
         return not any(reasons.values())
 
@@ -70,7 +72,7 @@ class Output(ABC):
         if manifest is None:
             return "it has no manifest that fits it"
         earlier = Fingerprint.of(manifest)
-        if not manifest.totals.skipped and job.only_remedies(earlier):
+        if not manifest.totals.skipped and job.changes_only_error_handling(earlier):
             earlier.options = job.options
         return job.difference(earlier)
 
@@ -90,3 +92,29 @@ class IndexedOutput(Output):
         return Staged(
             {finished.tokens: bin_path(prefix), manifest: manifest_path(prefix)}, {index: idx_path(prefix)}
         )
+
+
+class MaskedOutput(IndexedOutput):
+    """A dataset of ids, and beside it one of loss masks."""
+
+    @classmethod
+    def at(cls, prefix: str) -> "MaskedOutput":
+        return cls([prefix, mask_prefix(prefix)])
+
+    def with_suffix(self, suffix: str) -> Output:
+        return self.at(self.prefixes[0] + suffix)
+
+
+class FlatOutput(Output):
+    def data_files(self, prefix: str) -> list[str]:
+        return [bin_path(prefix)]
+
+    def fitting_manifest(self, prefix: str) -> Manifest | None:
+        return flat_manifest(bin_path(prefix))
+
+    def stage(self, prefix: str, finished: Finished) -> Staged:
+        manifest = finished.tokens.with_suffix(".json")
+        with open(manifest, "wb") as file:
+            write_manifest(file, finished.manifest, finished.tables)
+        # The tokens come last, so they never stand beside a manifest that gives another dtype.
+        return Staged({manifest: manifest_path(prefix)}, {finished.tokens: bin_path(prefix)})

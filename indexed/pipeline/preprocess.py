@@ -3,8 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,82 +14,21 @@ from indexed.executors.choice import choose_executor
 from indexed.format.dtypes import token_dtype, writable_dtype
 from indexed.format.flat import flat_dtype
 from indexed.format.shards import Shard
-from indexed.pipeline.caps import Caps
-from indexed.pipeline.chat import ChatOptions, ChatRecipe, chat_tokenizer
-from indexed.pipeline.encoding import OnProgress
-from indexed.pipeline.job import Job
-from indexed.pipeline.layout import Layout, combined, named_after
-from indexed.pipeline.npy import Opened, build_npy
-from indexed.pipeline.recipe import Splitter, TextRecipe
+from indexed.pipeline.job import Caps, Job
+from indexed.pipeline.npy import OpenedInputs, build_npy
+from indexed.pipeline.planning import JobTemplate, OutputOptions, named_after
+from indexed.pipeline.recipes.chat import ChatOptions, ChatRecipe, chat_tokenizer
+from indexed.pipeline.recipes.text import Splitter, TextRecipe
 from indexed.pipeline.run import run_job
-from indexed.pipeline.shape import Shape
 from indexed.pipeline.sharding import shard_of
-from indexed.pipeline.summary import Summary
+from indexed.pipeline.summary import OnProgress, Summary, combined
 from indexed.storage.atomic import StrPath
 from indexed.text.engines import choose_engine
 from indexed.text.inputs.hub import is_dataset
-from indexed.text.inputs.opening import READING_OPTIONS, open_inputs
+from indexed.text.inputs.opening import open_inputs
+from indexed.text.inputs.options import MAX_RECORD_BYTES
 from indexed.text.sentences import load_splitter
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
-
-MORE_OPTIONS = (*READING_OPTIONS, *(each.name for group in (Shape, ChatOptions) for each in fields(group)))
-_TOKENIZER_HINT = "; a tokenizer's options go in tokenizer=load_tokenizer(...)"
-
-
-def _check_eod(tokenizer: Tokenizer) -> None:
-    if tokenizer.eod is None:
-        raise TokenizerError(f"{tokenizer.name} has no end-of-document token: name one with --eod-token")
-    if tokenizer.trailing_ids[-1:] == (tokenizer.eod,):
-        warnings.warn(
-            f"{tokenizer.name} already ends each text with id {tokenizer.eod}, so --append-eod doubles it, "
-            "as in Megatron. Leave out --append-eod, or give --tokenizer-hf-no-include-special-tokens.",
-            IndexedWarning,
-            stacklevel=4,
-        )
-
-
-def _recipe(
-    tokenizer: Tokenizer,
-    kind: str,
-    *,
-    append_eod: bool,
-    dtype: DTypeLike | None,
-    engine: str,
-    splitter: Splitter | None,
-    chat: ChatOptions,
-) -> TextRecipe:
-    make: Callable[..., TextRecipe] = TextRecipe
-    if chat.keys():
-        tokenizer = chat_tokenizer(tokenizer)
-        make = partial(ChatRecipe, template=chat.template_for(tokenizer))
-    # Rows need something between documents, unless the tokenizer puts it there itself.
-    append_eod = append_eod or (kind == "npy" and tokenizer.trailing_ids[-1:] != (tokenizer.eod,))
-    if append_eod:
-        _check_eod(tokenizer)
-    fitting = token_dtype(tokenizer.vocab_size) if kind == "indexed" else flat_dtype(tokenizer.vocab_size)
-    return make(
-        tokenizer=tokenizer,
-        dtype=fitting if dtype is None else writable_dtype(dtype),
-        engine=choose_engine(tokenizer, engine),
-        append_eod=append_eod,
-        splitter=splitter,
-    )
-
-
-def _taken(options: dict[str, Any], group: Any) -> dict[str, Any]:
-    return {each.name: options.pop(each.name) for each in fields(group) if each.name in options}
-
-
-def _validation(shape: Shape, names: list[str], options: dict[str, Any]) -> Opened | None:
-    if shape.val_input is not None:
-        # These choose within the training dataset.
-        unpinned: dict[str, Any] = dict.fromkeys(("split", "dataset_config", "dataset_revision"))
-        return open_inputs(shape.val_input, **options | unpinned)
-    if shape.val_split is None:
-        return None
-    if not all(map(is_dataset, names)):
-        raise OptionError("--val-split needs a Hugging Face dataset as --input; for files, give --val-input")
-    return open_inputs(names, **options | {"split": shape.val_split})
 
 
 def preprocess(
@@ -113,47 +51,147 @@ def preprocess(
     engine: str = "auto",
     force: bool = False,
     progress: OnProgress | None = None,
-    **options: Any,
+    json_keys: str | Sequence[str] = "text",
+    input_format: str | None = None,
+    encoding: str = "utf-8",
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    split: str | None = None,
+    dataset_config: str | None = None,
+    dataset_revision: str | None = None,
+    document_separator: str = "line",
+    keep_line_ends: bool = False,
+    keep_blank_lines: bool = False,
+    csv_delimiter: str | None = None,
+    csv_skip_rows: int = 0,
+    csv_quoting: str = "double",
+    output_format: str = "indexed",
+    per_file: bool = False,
+    seq_length: int | None = None,
+    val_input: StrPath | Iterable[StrPath] | None = None,
+    val_split: str | None = None,
+    val_fraction: float | None = None,
+    max_val_tokens: int | None = None,
+    chat_key: str | None = None,
+    prompt_key: str | None = None,
+    completion_key: str | None = None,
+    chat_template: StrPath | None = None,
 ) -> Summary:
-    """Tokenize files, folders or globs into `{output_prefix}_{key}_{document|sentence}.bin/.idx`.
+    """Tokenize text into `{output_prefix}_{key}_{document|sentence}.bin` and `.idx`, as Megatron does.
 
-    Each option means what the flag of that name does; `indexed preprocess --help` describes them.
-    `tokenizer` is a name, a path or the result of `load_tokenizer`, and GPT-2 by default.
-    `options` are those for reading, such as `json_keys`, for flat files, such as `output_format`,
-    and for conversations, such as `chat_key`.
+    An interrupted call goes on where it stopped when it is repeated, and a finished one does nothing.
+
+    >>> from pathlib import Path
+    >>> _ = Path("web.jsonl").write_text('{"text": "Hi"}\\n{"text": "there"}\\n')
+    >>> summary = preprocess("web.jsonl", "web", tokenizer="bytes", append_eod=True)
+    >>> summary.files
+    ['web_text_document.bin', 'web_text_document.idx', 'web_text_document.manifest']
+    >>> summary.datasets[0].documents, summary.datasets[0].tokens
+    (2, 9)
+
+    Args:
+        inputs: Files, folders, globs or URLs, "hf:NAME" for a Hugging Face dataset, or "-" for stdin.
+        output_prefix: A local path or an s3:// URL. By default, the input's name without its endings.
+        tokenizer: A hub name, a path or "bytes"; GPT-2 by default. For a tokenizer's own options, such
+            as `vocab_file` or `add_bos`, pass the result of `load_tokenizer`.
+        append_eod: End each document with the tokenizer's end-of-document id.
+        split_sentences: Make each sentence a sequence, as BERT and T5 need.
+        keep_newlines: Keep the newlines between sentences.
+        lang: The language of the sentence splitter.
+        dtype: The type of the stored ids. By default, Megatron's choice for the vocabulary's size.
+        on_error: "stop" at a bad record, or "skip" it and list it in the manifest.
+        max_documents: Stop after this many documents.
+        max_tokens: Stop after the last whole document that fits in this many tokens.
+        shard: "I/N" does part I of N, counted from 0, for a job array. `merge` joins the parts.
+        workers: How many processes encode. By default, one for each CPU that may be used.
+        executor: "local", or "ray" to encode on a cluster.
+        ray_address: The cluster to join.
+        engine: "auto" takes the fastest library that gives the tokenizer's ids; "reference" its own.
+        force: Replace existing output, and another job's unfinished work. An input is never replaced.
+        progress: Called with a `Progress` at the start and after each unit of a few megabytes.
+        json_keys: The fields or columns to encode, each into a dataset of its own. "a.b" is nested.
+        input_format: "jsonl", "json", "text", "csv", "tsv", "parquet" or "arrow". By default, the ending's.
+        encoding: The encoding of input files that are text.
+        max_record_bytes: A larger record is a bad record.
+        split: The split of a Hugging Face dataset.
+        dataset_config: Its configuration.
+        dataset_revision: Its branch, tag or commit.
+        document_separator: What ends a document in plain text: "line", "blank-line", "file" or a string.
+        keep_line_ends: Keep the last line end of each plain-text document.
+        keep_blank_lines: Keep the blank lines around it. With "line", each is then a document.
+        csv_delimiter: One character, or "tab". By default, the format's own.
+        csv_skip_rows: How many lines stand above the header.
+        csv_quoting: "double", or "none" if quotes are ordinary text.
+        output_format: "indexed"; "flat" for a .bin with no index; or "npy" for train.npy, val.npy and
+            meta.json in the folder `output_prefix`.
+        per_file: Write an output for each input file, in the folder `output_prefix`.
+        seq_length: The ids in a row of npy output.
+        val_input: The text of val.npy.
+        val_split: The split of a Hugging Face dataset that makes val.npy.
+        val_fraction: The share of the rows, from the end, that makes val.npy.
+        max_val_tokens: As `max_tokens`, for val.npy.
+        chat_key: The field that holds a list of messages. A loss mask is written beside the ids.
+        prompt_key: The field that holds a prompt, in place of `chat_key`.
+        completion_key: The field that holds its answer.
+        chat_template: Jinja, or the path of a file of it. By default, the tokenizer's template.
     """
     started = time.perf_counter()
-    if unknown := next((name for name in options if name not in MORE_OPTIONS), None):
-        raise TypeError(f"preprocess() got an unexpected keyword argument {unknown!r}{_TOKENIZER_HINT}")
-    shape, chat = Shape(**_taken(options, Shape)), ChatOptions(**_taken(options, ChatOptions))
+    read_options: dict[str, Any] = {
+        "json_keys": json_keys,
+        "input_format": input_format,
+        "encoding": encoding,
+        "max_record_bytes": max_record_bytes,
+        "split": split,
+        "dataset_config": dataset_config,
+        "dataset_revision": dataset_revision,
+        "document_separator": document_separator,
+        "keep_line_ends": keep_line_ends,
+        "keep_blank_lines": keep_blank_lines,
+        "csv_delimiter": csv_delimiter,
+        "csv_skip_rows": csv_skip_rows,
+        "csv_quoting": csv_quoting,
+    }
+    chat = ChatOptions(
+        chat_key=chat_key, prompt_key=prompt_key, completion_key=completion_key, chat_template=chat_template
+    )
     if keys := chat.keys():
-        if (
-            split_sentences
-            or shape.output_format != "indexed"
-            or options.get("json_keys", "text") not in ("text", ["text"])
-        ):
+        if split_sentences or output_format != "indexed" or json_keys not in ("text", ["text"]):
             raise OptionError(
-                "conversations go with none of --json-keys, --split-sentences and --output-format"
+                "conversations go with none of `json_keys`, `split_sentences` and `output_format`"
             )
-        options |= {"json_keys": keys, "raw_values": True}
-    shape.check(sharded=shard is not None, split_sentences=split_sentences)
-    kind, cut = shape.output_format, shape.cut(max_tokens)
+        read_options |= {"json_keys": keys, "raw_values": True}
+    output = OutputOptions(
+        output_format=output_format,
+        per_file=per_file,
+        seq_length=seq_length,
+        val_input=val_input,
+        val_split=val_split,
+        val_fraction=val_fraction,
+        max_val_tokens=max_val_tokens,
+    )
+    output.check(sharded=shard is not None, split_sentences=split_sentences)
+    cut = output.cut(max_tokens)
+
     names = [os.fspath(name) for name in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
-    sources, reading = open_inputs(names, **options)
-    val = _validation(shape, names, options)
+    sources, reading = open_inputs(names, **read_options)
+    val = _open_validation(output, names, read_options)
     pool = choose_executor(executor, workers=workers, ray_address=ray_address)
     splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
     recipe = _recipe(
         load_tokenizer(tokenizer),
-        kind,
+        output_format,
         append_eod=append_eod,
         dtype=dtype,
         engine=engine,
         splitter=splitter,
         chat=chat,
     )
-    caps = Caps(max_documents, max_tokens)
-    layout = Layout(reading=reading, recipe=recipe, flat=kind != "indexed", on_error=on_error, caps=caps)
+    template = JobTemplate(
+        reading=reading,
+        recipe=recipe,
+        flat=output_format != "indexed",
+        on_error=on_error,
+        caps=Caps(max_documents, max_tokens),
+    )
     given = None if output_prefix is None else os.path.expanduser(output_prefix)
     prefix = named_after(sources) if given is None else given
 
@@ -163,8 +201,62 @@ def preprocess(
     with pool:
         if cut:
             dataset = " ".join(names).encode(errors="backslashreplace").decode()
-            return build_npy(layout, sources, val, prefix, cut=cut, dataset=dataset, run=run, force=force)
-        if shape.per_file:
-            return combined([run(job, force) for job in layout.jobs_per_file(sources, names, given)])
-        job = layout.job(sources, prefix.removesuffix(".bin") if layout.flat else prefix)
+            return build_npy(template, sources, val, prefix, cut=cut, dataset=dataset, run=run, force=force)
+        if output.per_file:
+            return combined([run(job, force) for job in template.jobs_per_file(sources, names, given)])
+        job = template.job(sources, prefix.removesuffix(".bin") if template.flat else prefix)
         return run(job if shard is None else shard_of(job, Shard.parse(shard)), force)
+
+
+def _open_validation(output: OutputOptions, names: list[str], options: dict[str, Any]) -> OpenedInputs | None:
+    if output.val_input is not None:
+        # These three options apply to the training dataset alone.
+        unpinned: dict[str, Any] = dict.fromkeys(("split", "dataset_config", "dataset_revision"))
+        return open_inputs(output.val_input, **options | unpinned)
+    if output.val_split is None:
+        return None
+    if not all(is_dataset(os.path.expanduser(name)) for name in names):
+        raise OptionError("`val_split` needs a Hugging Face dataset as input; for files, give `val_input`")
+    return open_inputs(names, **options | {"split": output.val_split})
+
+
+def _recipe(
+    tokenizer: Tokenizer,
+    output_format: str,
+    *,
+    append_eod: bool,
+    dtype: DTypeLike | None,
+    engine: str,
+    splitter: Splitter | None,
+    chat: ChatOptions,
+) -> TextRecipe:
+    make: Callable[..., TextRecipe] = TextRecipe
+    if chat.keys():
+        tokenizer = chat_tokenizer(tokenizer)
+        make = partial(ChatRecipe, template=chat.template_for(tokenizer))
+    # Rows need something between documents, unless the tokenizer puts it there itself.
+    append_eod = append_eod or (output_format == "npy" and tokenizer.trailing_ids[-1:] != (tokenizer.eod,))
+    if append_eod:
+        _check_eod(tokenizer)
+    fitting = (
+        token_dtype(tokenizer.vocab_size) if output_format == "indexed" else flat_dtype(tokenizer.vocab_size)
+    )
+    return make(
+        tokenizer=tokenizer,
+        dtype=fitting if dtype is None else writable_dtype(dtype),
+        engine=choose_engine(tokenizer, engine),
+        append_eod=append_eod,
+        splitter=splitter,
+    )
+
+
+def _check_eod(tokenizer: Tokenizer) -> None:
+    if tokenizer.eod is None:
+        raise TokenizerError(f"{tokenizer.name} has no end-of-document token: name one with `eod`")
+    if tokenizer.trailing_ids[-1:] == (tokenizer.eod,):
+        warnings.warn(
+            f"{tokenizer.name} already ends each text with id {tokenizer.eod}, so `append_eod=True` "
+            "doubles it, as in Megatron. Leave it out, or give `add_special_tokens=False`.",
+            IndexedWarning,
+            stacklevel=4,
+        )

@@ -19,9 +19,9 @@ _COUNT_LINES_UP_TO = 1 << 29
 def shard_of(job: Job, shard: Shard) -> Job:
     """The shards divide the stored bytes evenly, so each finds its part without asking the others."""
     if job.caps:
-        raise OptionError("--max-documents and --max-tokens cannot go with --shard: no job knows the total")
+        raise OptionError("`max_documents` and `max_tokens` cannot go with `shard`: no job knows the total")
     if pipe := next((source for source in job.sources if source.size is None), None):
-        raise OptionError(f"--shard needs the size of each input, and {pipe.path} has none")
+        raise OptionError(f"`shard` needs the size of each input, and {pipe.path} has none")
     sizes = [max(source.size or 0, 1) for source in job.sources]
     low, high = (sum(sizes) * number // shard.total for number in (shard.number, shard.number + 1))
     sources, offset = [], 0
@@ -51,7 +51,7 @@ def positions(source: Source, reading: ReadOptions) -> tuple[int, int | None]:
     return first, stop
 
 
-def place(source: Source, reading: ReadOptions, line: int) -> str:
+def file_and_line(source: Source, reading: ReadOptions, line: int) -> str:
     """`file:line` for a message, given a line that counts from the start of the source's share."""
     if source.share is None or source.share[0] == 0:
         return f"{source.label}:{line}"

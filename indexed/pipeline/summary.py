@@ -1,13 +1,16 @@
 """What a job tells its caller, while it runs and when it ends."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, NamedTuple
 
 from indexed.format.manifest import Manifest, read_manifest, read_tables
 from indexed.format.masks import MASK_OPTION
 from indexed.format.paths import manifest_path
 from indexed.pipeline.job import Job
-from indexed.pipeline.sharding import place
+from indexed.pipeline.journal import from_stored
+from indexed.pipeline.sharding import file_and_line
 from indexed.storage.cache import remembered
 from indexed.version import __version__
 
@@ -15,10 +18,15 @@ _SKIPPED_SHOWN = 3
 
 
 class Progress(NamedTuple):
+    """How far a job is. It includes what earlier runs did."""
+
     bytes_done: int  # Of the input files, as they are stored.
     bytes_total: int | None
     documents: int
     tokens: int
+
+
+OnProgress = Callable[[Progress], Any]
 
 
 class DatasetSummary(NamedTuple):
@@ -32,6 +40,8 @@ class DatasetSummary(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
+    """What `preprocess` made."""
+
     datasets: list[DatasetSummary]
     files: list[str]
     inputs: int
@@ -44,7 +54,7 @@ class Summary:
 
 
 def _spelled(job: Job, ids: tuple[int, ...]) -> str:
-    # Only the workers have loaded the tokenizer, which takes a tenth of a small job's time.
+    # Decoding would load the tokenizer in the parent, and add a tenth to a small job's time. So it is cached.
     tokenizer = job.recipe.tokenizer
     description = [__version__, tokenizer.identity(), ids]
     texts = remembered("spellings", description, lambda: [tokenizer.decode([each]) for each in ids])
@@ -63,7 +73,7 @@ def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:
     if manifests[0].options.get("append_eod") and tokenizer.eod is not None:
         notes.append(f"EOD: {_spelled(job, (tokenizer.eod,))} ends each document.")
     else:
-        notes.append("EOD: not added; --append-eod adds it.")
+        notes.append("EOD: not added; `append_eod=True` adds it.")
     count = sum(manifest.totals.texts_with_special_tokens for manifest in manifests)
     if not count:
         notes.append("Special tokens inside the texts: none.")
@@ -72,7 +82,7 @@ def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:
     else:
         notes.append(
             f"Special tokens inside the texts: in {count:,}, each encoded as one id. Megatron's older "
-            "GPT-2, BERT and tiktoken types (--legacy-tokenizer) encode them as plain text."
+            "GPT-2, BERT and tiktoken types (`legacy=True`) encode them as plain text."
         )
     return [*notes, *tokenizer.notes]
 
@@ -82,11 +92,10 @@ def _input_notes(job: Job, manifest: Manifest) -> list[str]:
     if manifest.totals.dropped_bytes:
         notes.append(f"Dropped {manifest.totals.dropped_bytes:,} undecodable bytes.")
     if manifest.totals.skipped:
-        first = list(read_tables(job.output.prefixes[0]).skipped)[:_SKIPPED_SHOWN]
-        notes += [
-            f"Skipped {place(job.sources[each.input], job.reading, each.line)}: {each.cause}"
-            for each in first
-        ]
+        first = list(islice(read_tables(job.output.prefixes[0]).skipped, _SKIPPED_SHOWN))
+        for each in first:
+            where = file_and_line(job.sources[each.input], job.reading, each.line)
+            notes.append(f"Skipped {where}: {from_stored(each.cause)}")
         if manifest.totals.skipped > len(first):
             notes.append("The manifest lists every skipped line.")
     return notes
@@ -119,4 +128,18 @@ def summarize(job: Job, *, bytes_read: int | None, seconds: float) -> Summary:
         bytes_read=bytes_read or 0,
         seconds=seconds,
         already_finished=bytes_read is None,
+    )
+
+
+def combined(summaries: Sequence[Summary]) -> Summary:
+    """One summary of jobs that ran one after another, on one clock."""
+    return replace(
+        summaries[-1],
+        datasets=[dataset for each in summaries for dataset in each.datasets],
+        files=[path for each in summaries for path in each.files],
+        inputs=sum(each.inputs for each in summaries),
+        skipped=sum(each.skipped for each in summaries),
+        notes=list(dict.fromkeys(note for each in summaries for note in each.notes)),
+        bytes_read=sum(each.bytes_read for each in summaries),
+        already_finished=all(each.already_finished for each in summaries),
     )

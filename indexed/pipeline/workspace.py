@@ -1,17 +1,29 @@
-"""The folder that holds a job's unfinished work."""
+"""A job's unfinished files: who may work on them, what a run can keep of them, and how it adds to them."""
 
-import errno
-import fcntl
+import logging
+import math
+import os
 import shutil
+import threading
 import uuid
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from indexed.errors import OutputExistsError
+from indexed.format.index_writer import IndexSpool
+from indexed.format.manifest import Block
+from indexed.pipeline.fingerprint import Fingerprint
+from indexed.pipeline.journal import JobState, JournalWriter, UnitReport, read_fingerprint, read_reports
 from indexed.storage import s3
+from indexed.storage.locks import FileLock
 from indexed.storage.s3_upload import local_stand_in
 
+log = logging.getLogger(__name__)
+
 _RUNS = "run-" + "[0-9a-f]" * 32
+_SYNC_SECONDS = 1.0
 
 
 def local_root(work_folder: str) -> str:
@@ -23,10 +35,10 @@ def local_root(work_folder: str) -> str:
 
 
 class Workspace:
-    """`ROOT/run-ID/`, where the ID belongs to this run alone.
+    """The folder `ROOT/run-ID/`, where the ID belongs to this run alone. Entering it locks ROOT.
 
-    A run takes over earlier work by renaming its folder. Where the file system has no locks, a run
-    that is still going thus loses its paths and fails before it can publish.
+    A run takes over earlier work by renaming its folder. On a file system without locks, a run that is
+    still going then loses its paths, and fails before it can publish.
     """
 
     def __init__(self, root: str) -> None:
@@ -36,53 +48,197 @@ class Workspace:
         self.synced = self.folder / "synced"  # How many of the journal's units are surely on the disk.
         self.stopped = self.folder / "stopped"  # Present if the last run ended on bad input.
         self.plan = self.folder / "publishing"
+        # Without system locks the file keeps nobody out, so a job can resume at once on another machine.
+        self._lock = FileLock(self.root / "lock", expires_after=-math.inf)
 
     def tokens(self, output: int) -> Path:
         return self.folder / f"{output}.tokens"
 
     def __enter__(self) -> "Workspace":
-        self.root.mkdir(parents=True, exist_ok=True)
-        self._lock = open(self.root / "lock", "ab")
         try:
-            self._take_lock()
-            self._take_over()
+            self._acquire()
         except BaseException:
-            self._lock.close()
+            self.__exit__()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._lock, suppress(OSError):
-            self.folder.rmdir()
-            (self.root / "lock").unlink()
-            self._lock.close()  # NFS keeps a deleted file in its folder while it is open.
+        """Remove the folders if they are empty."""
+        try:
+            with suppress(OSError):
+                self.folder.rmdir()
+        finally:
+            self._lock.release()
+        with suppress(OSError):
             self.root.rmdir()
 
-    def clear(self) -> None:
-        """Drop the work. The journal goes first, so that a kill here leaves no claim on it."""
-        self.journal.unlink(missing_ok=True)
-        self.plan.unlink(missing_ok=True)
-        for path in self.folder.iterdir():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-    def _take_lock(self) -> None:
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.EACCES):
-                raise self._busy() from None
-
-    def _take_over(self) -> None:
+    def take_over(self) -> None:
+        """Make `folder`, out of an earlier run's if there is one."""
         earlier = sorted(self.root.glob(_RUNS), key=lambda run: not (run / "journal").exists())
         try:
-            earlier[0].rename(self.folder) if earlier else self.folder.mkdir()
+            if earlier:
+                earlier[0].rename(self.folder)
+            else:
+                self.folder.mkdir()
         except FileNotFoundError:
             raise self._busy() from None
-        # Of two runs that start together, at least one sees the other here.
+        # Of two runs that start together without locks, at least one sees the other here.
         for other in self.root.glob(_RUNS):
             if other != self.folder:
                 with suppress(FileNotFoundError):
                     shutil.rmtree(other.rename(self.folder / f"lost-{other.name}"))
 
+    def clear(self) -> None:
+        """Delete the work. The journal goes first, so that after a kill here no run trusts the rest."""
+        self.journal.unlink(missing_ok=True)
+        self.plan.unlink(missing_ok=True)
+        for path in self.folder.iterdir():
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+    def holds(self, job: Fingerprint) -> bool:
+        """Whether the journal is this very job's."""
+        earlier = read_fingerprint(self.journal)
+        return earlier is not None and job.difference(earlier) is None
+
+    def reusable_units(self, job: Fingerprint, *, force: bool) -> Iterator[UnitReport]:
+        """The earlier run's units that `job` can keep. Another job's work is deleted only with `force`."""
+        earlier = read_fingerprint(self.journal)
+        if earlier is not None and next(read_reports(self.journal), None):
+            difference = job.difference(earlier)
+            if job.engine == "reference" and earlier.engine != "reference":
+                # Whoever asks for the reference may distrust the ids of the faster engine.
+                difference = difference or f"the engine was {earlier.engine} and is now the reference"
+            elif difference is None:
+                return self._intact_units()
+            elif self._is_retry_after_bad_input(job, earlier):
+                unchanged = job.unchanged_inputs(earlier)
+                return takewhile(
+                    lambda unit: unit.source < unchanged and not unit.problems, self._intact_units()
+                )
+            was_from_pipe = any(source.size is None for source in earlier.inputs)
+            if not force and not was_from_pipe:
+                raise OutputExistsError(
+                    f"{self.root} holds unfinished work of another job: {difference}. "
+                    "Repeat that job's command to finish it, or give `force=True` to start again"
+                )
+            log.info("Starting again, since %s.", difference)
+        self.clear()
+        return iter(())
+
+    def _is_retry_after_bad_input(self, job: Fingerprint, earlier: Fingerprint) -> bool:
+        """The error told the user to mend the file or to change an option, so such a change is meant."""
+        if not (self.stopped.exists() and job.changes_only_error_handling(earlier)):
+            return False
+        begun = 1 + max(report.source for report in read_reports(self.journal))
+        return [each.path for each in job.inputs[:begun]] == [each.path for each in earlier.inputs[:begun]]
+
+    def _intact_units(self) -> Iterator[UnitReport]:
+        """The journal's units, as far as their tokens survived. A power cut can lose unsynced ones."""
+        synced = 0
+        with suppress(OSError, ValueError):
+            synced = int(self.synced.read_text())
+        offsets: dict[int, int] = {}
+        for number, report in enumerate(read_reports(self.journal)):
+            for output, column in enumerate(report.columns):
+                offset = offsets.get(output, 0)
+                if not _has_block(self.tokens(output), offset, column.block, was_synced=number < synced):
+                    return
+                offsets[output] = offset + column.block.size
+            yield report
+
+    def _acquire(self) -> None:
+        while True:
+            self.root.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):  # A run that ended just now has removed the folder.
+                if self._lock.try_acquire():
+                    return
+                raise self._busy()
+
     def _busy(self) -> OutputExistsError:
         return OutputExistsError(f"another run is working in {self.root}; wait for it, or end it")
+
+
+def _has_block(path: Path, offset: int, block: Block, *, was_synced: bool) -> bool:
+    if not path.exists() or path.stat().st_size < offset + block.size:
+        return False
+    if was_synced:
+        return True
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return Block.of(file.read(block.size)) == block
+
+
+class Recorder:
+    """Adds each finished unit to the journal, the job's state and the datasets' indices."""
+
+    def __init__(self, journal: JournalWriter, state: JobState, spools: list[IndexSpool]) -> None:
+        self._journal = journal
+        self.state = state
+        self.spools = spools
+        self.sync_error: OSError | None = None
+
+    def add(self, report: UnitReport) -> None:
+        if self.sync_error:
+            raise self.sync_error
+        self._journal.append(report)
+        for spool, column in zip(self.spools, report.columns, strict=True):
+            spool.add(column.lengths, column.sequences_per_document)
+        self.state.add(report)
+
+
+def _keep_syncing(
+    workspace: Workspace, recorder: Recorder, descriptors: list[int], done: threading.Event
+) -> None:
+    """Sync beside the work. The last sync is then short, and so is the check when a job resumes."""
+    try:
+        while not done.wait(_SYNC_SECONDS):
+            units = recorder.state.units
+            for descriptor in descriptors:
+                os.fsync(descriptor)
+            workspace.synced.write_text(str(units))
+    except OSError as error:
+        # The system reports a lost write only once, so it must not end here.
+        recorder.sync_error = error
+
+
+@contextmanager
+def recording(
+    workspace: Workspace, fingerprint: Fingerprint, outputs: int, earlier: Iterable[UnitReport]
+) -> Iterator[Recorder]:
+    """A recorder that starts with the `earlier` units.
+
+    It writes new files, since a run that lost this folder may still have the old ones open.
+    """
+    with ExitStack() as stack:
+        scratch = workspace.folder / "scratch"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        spools = [IndexSpool(scratch / str(output)) for output in range(outputs)]
+        for spool in spools:
+            stack.callback(spool.close)
+        journal = stack.enter_context(open(scratch / "journal", "wb"))
+        recorder = Recorder(
+            JournalWriter(journal, fingerprint), JobState(fingerprint.inputs, outputs), spools
+        )
+        for report in earlier:
+            recorder.add(report)
+        workspace.synced.unlink(missing_ok=True)
+        os.replace(scratch / "journal", workspace.journal)
+        workspace.stopped.unlink(missing_ok=True)
+
+        descriptors = [stack.enter_context(open(workspace.tokens(n), "ab")).fileno() for n in range(outputs)]
+        done = threading.Event()
+        syncer = threading.Thread(
+            target=_keep_syncing, args=(workspace, recorder, descriptors, done), daemon=True
+        )
+        syncer.start()
+        try:
+            yield recorder
+        finally:
+            done.set()
+            syncer.join()
+        if recorder.sync_error:
+            raise recorder.sync_error

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import indexed
-from indexed.pipeline import recipe
+from indexed.pipeline.recipes import base as recipe
 from tests.commands import write_jsonl
 from tests.format.files import longs, write_mmap, write_pair, write_tnt
 

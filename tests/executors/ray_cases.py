@@ -17,7 +17,7 @@ from ray.cluster_utils import Cluster
 import indexed
 from indexed.errors import InputError, MissingFileError, OptionError, WorkerError
 from indexed.executors.ray_executor import RayExecutor
-from indexed.pipeline.sinks import PartFileSink
+from indexed.pipeline.worker import PartFileSink
 from tests.commands import pair_bytes, run, wait_until, write_jsonl
 from tests.executors.test_local import task_of
 from tests.loopback import require_isolation
@@ -25,7 +25,7 @@ from tests.loopback import require_isolation
 require_isolation()
 
 KILLED_DRIVER = """
-import os, sys, indexed, indexed.pipeline.recipe as recipe
+import os, sys, indexed, indexed.pipeline.recipes.base as recipe
 recipe.FAST_UNIT_BYTES = recipe.SLOW_UNIT_BYTES = 500
 indexed.preprocess(sys.argv[1], sys.argv[2], tokenizer="bytes", executor="ray", ray_address=sys.argv[3],
                    progress=lambda done: done.documents > 300 and os.kill(os.getpid(), 9))
@@ -157,7 +157,7 @@ def test_a_node_dies_at_work(cluster, nodes, corpus, expected, tmp_path, small_u
         wait_until(at_work.exists)
         cluster.remove_node(nodes[1], allow_graceful=False)
 
-    monkeypatch.setattr("indexed.pipeline.sinks.PartFileSink", Stalling)
+    monkeypatch.setattr("indexed.pipeline.worker.PartFileSink", Stalling)
     with ThreadPoolExecutor() as threads:
         killing = threads.submit(kill)
         assert build(corpus, tmp_path, executor="ray") == expected

@@ -7,7 +7,7 @@ import pytest
 from indexed.errors import MissingDependencyError, OptionError, WorkerError
 from indexed.executors.choice import choose_executor
 from indexed.format.manifest import Block
-from indexed.pipeline.sinks import PartFileSink
+from indexed.pipeline.worker import PartFileSink
 from tests.commands import ROOT, run
 from tests.loopback import isolated
 
@@ -38,7 +38,7 @@ def test_parts_are_joined_in_order_and_checked(tmp_path):
     sink = PartFileSink(tmp_path, list(map(str, outputs)), [3, 1])
 
     def put(*tokens):
-        report = SimpleNamespace(pieces=[SimpleNamespace(block=Block.of(data)) for data in tokens])
+        report = SimpleNamespace(columns=[SimpleNamespace(block=Block.of(data)) for data in tokens])
         return sink.put(report, list(map(memoryview, tokens)))
 
     second, abandoned, first = put(b"3", b""), put(b"12", b"xyz"), put(b"12", b"xyz")

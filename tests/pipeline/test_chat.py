@@ -189,7 +189,7 @@ def test_bad_conversations_have_a_line_and_can_be_skipped(tmp_path):
             ":1: .*hides what",
         ),
         ({"chat_template": "{{ 1 // (5 - messages | length) }}" + MARKED}, InputError, ":1: .*by zero"),
-        ({"prompt_key": "p"}, OptionError, "--completion-key"),
+        ({"prompt_key": "p"}, OptionError, "`completion_key`"),
         ({"split_sentences": True}, OptionError, "none of"),
     ],
     ids=range(9),

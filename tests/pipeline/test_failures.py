@@ -88,7 +88,7 @@ def test_a_mismatch_of_engines_names_the_line_and_is_never_skipped(tmp_path, sma
 
             def encode(texts):
                 if "odd" in texts:
-                    raise EngineMismatchError("use --engine reference", texts.index("odd"))
+                    raise EngineMismatchError("use the reference", texts.index("odd"))
                 return honest(texts)
 
             encoder.encode = encode
@@ -98,7 +98,7 @@ def test_a_mismatch_of_engines_names_the_line_and_is_never_skipped(tmp_path, sma
         "indexed.pipeline.preprocess.choose_engine", lambda tokenizer, _: Suspicious(tokenizer)
     )
     source = write_jsonl(tmp_path / "a.jsonl", [["a", "b"]] * 70 + [["a", "odd"], "c"])
-    with pytest.raises(TokenizerError, match=r"a\.jsonl:71: use --engine reference"):
+    with pytest.raises(TokenizerError, match=r"a\.jsonl:71: use the reference"):
         indexed.preprocess(source, tmp_path / "o", tokenizer="bytes", on_error="skip")
     assert os.listdir(tmp_path) == ["a.jsonl"]
 
@@ -130,7 +130,7 @@ def test_a_finished_job_is_not_repeated_and_other_output_is_kept(tmp_path):
     with pytest.raises(OutputExistsError, match=r"a\.jsonl has changed"):
         build()
     os.remove(f"{prefix}.manifest")
-    with pytest.raises(OutputExistsError, match=r"no manifest.*--force"):
+    with pytest.raises(OutputExistsError, match=r"no manifest.*`force=True`"):
         build()
     assert (os.stat(f"{prefix}.bin").st_mtime_ns, pair_bytes(prefix)) == (stamp, before)
 

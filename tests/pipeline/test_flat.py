@@ -52,7 +52,7 @@ def test_flat_is_the_bare_ids_and_is_kept():
     assert np.memmap("out/a.bin", np.uint16, "r").tolist() == ids(TEXTS)
     assert sorted(os.listdir("out")) == ["a.bin", "a.manifest"]
     assert make("out/a", "flat").already_finished
-    with pytest.raises(indexed.IndexedError, match="--force"):
+    with pytest.raises(indexed.IndexedError, match="`force=True`"):
         make("out/a", "flat", "val.jsonl")
 
 

@@ -21,7 +21,8 @@ KEYS = ["text", "title"]
 KILLED_RUN = """
 import os, signal, sys
 import indexed
-from indexed.pipeline import journal, recipe
+from indexed.pipeline import journal
+from indexed.pipeline.recipes import base as recipe
 
 recipe.SLOW_UNIT_BYTES = 500
 left = int(sys.argv[1])

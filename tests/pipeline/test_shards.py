@@ -86,7 +86,7 @@ def test_a_merge_refuses_missing_or_foreign_shards(tmp_path, inputs):
 
 @pytest.mark.parametrize("options", [{"shard": "2/2"}, {"shard": "1"}, {"shard": "0/2", "max_tokens": 5}])
 def test_mistakes(tmp_path, inputs, options):
-    with pytest.raises(OptionError, match="--shard"):
+    with pytest.raises(OptionError, match="shard"):
         build(inputs, tmp_path / "o", **options)
 
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from indexed.errors import OptionError, TokenizerError
-from indexed.format.masks import MASK_OPTION, mask_prefix
-from indexed.pipeline.outputs import IndexedOutput, Output
-from indexed.pipeline.recipe import Encode, Piece, TextRecipe
+from indexed.format.masks import MASK_OPTION
+from indexed.pipeline.recipes.base import Encode, EncodedColumn
+from indexed.pipeline.recipes.text import TextRecipe
+from indexed.storage.atomic import StrPath
 from indexed.storage.cache import content_key
 from indexed.text.chat.messages import conversation_of
 from indexed.text.engines.screen import StringFinder
@@ -29,62 +30,58 @@ class ChatOptions:
     chat_key: str | None = None
     prompt_key: str | None = None
     completion_key: str | None = None
-    chat_template: str | None = None  # Jinja, or the path of a file of it. Ignored for text, as in Megatron.
+    # Jinja, or the path of a file of it. Ignored for text, as in Megatron.
+    chat_template: StrPath | None = None
 
     def keys(self) -> list[str]:
         """The fields to read. None at all if the job is not about conversations."""
         keys = [key for key in (self.chat_key, self.prompt_key, self.completion_key) if key is not None]
         if keys and len(keys) != (1 if self.chat_key is not None else 2):
-            raise OptionError("give either --chat-key, or both --prompt-key and --completion-key")
+            raise OptionError("give either `chat_key`, or both `prompt_key` and `completion_key`")
         return keys
+
+    def template_file(self) -> str | None:
+        """The template's path, if it was given as a file."""
+        path = os.path.expanduser(self.chat_template or "")
+        return path if os.path.isfile(path) else None
 
     def template_for(self, tokenizer: SerializedTokenizer) -> str:
         given = self.chat_template
         if given is None:
             if tokenizer.chat_template is None:
-                raise TokenizerError(f"{tokenizer.name} has no chat template: give --chat-template")
+                raise TokenizerError(f"{tokenizer.name} has no chat template: give `chat_template`")
             return tokenizer.chat_template
-        if os.path.isfile(given):
+        if path := self.template_file():
             try:
-                return Path(given).read_text("utf-8-sig")
+                return Path(path).read_text("utf-8-sig")
             except UnicodeDecodeError as error:
-                raise OptionError(f"--chat-template {given} is not UTF-8: {error}") from None
+                raise OptionError(f"`chat_template` {given} is not UTF-8: {error}") from None
         if "{" not in str(given):
-            raise OptionError(f"--chat-template {given} is neither a file nor a Jinja template")
-        return given
+            raise OptionError(f"`chat_template` {given} is neither a file nor a Jinja template")
+        return str(given)
 
 
 def chat_tokenizer(tokenizer: Tokenizer) -> SerializedTokenizer:
     """The tokenizer as `apply_chat_template` uses it: as AutoTokenizer gives it, and adding nothing."""
     arguments = dict(tokenizer.describe().arguments or {})
     if arguments.get("add_bos") is not None:
-        raise OptionError("the chat template decides on the BOS: leave out --add-bos and --no-add-bos")
+        raise OptionError("the chat template decides on the BOS: leave out `add_bos`")
     if arguments.get("type") == "HuggingFaceTokenizer":
         arguments.update(legacy=True, add_special_tokens=False)
         if isinstance(plain := load_tokenizer(**arguments), SerializedTokenizer):
             return plain
     raise TokenizerError(
         f"a loss mask needs to know where each token lies in the text, which {tokenizer.name} cannot tell: "
-        "give --tokenizer a Hugging Face model with a tokenizer.json"
+        "give `tokenizer` a Hugging Face model with a tokenizer.json"
     )
-
-
-class MaskedOutput(IndexedOutput):
-    @classmethod
-    def at(cls, prefix: str) -> "MaskedOutput":
-        return cls([prefix, mask_prefix(prefix)])
-
-    def with_suffix(self, suffix: str) -> Output:
-        return self.at(self.prefixes[0] + suffix)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChatRecipe(TextRecipe):
     tokenizer: SerializedTokenizer
     template: str
-    today: date = field(
-        default_factory=date.today
-    )  # Fixed, so that a job that passes midnight stays one job.
+    # The date is fixed at the start, so that a template gives the same text after midnight.
+    today: date = field(default_factory=date.today)
 
     def __post_init__(self) -> None:
         self._turn_finder()  # A template that can never work is refused before any worker starts.
@@ -106,17 +103,17 @@ class ChatRecipe(TextRecipe):
 
         def render(values: Sequence[Any]) -> list[Any]:
             conversation = conversation_of(values)
-            said = "\n".join(str(message.get("content")) for message in conversation.messages)
-            return [(find_turns(conversation), said)] * len(values)
+            contents = "\n".join(str(message.get("content")) for message in conversation.messages)
+            return [(find_turns(conversation), contents)] * len(values)
 
-        def encode(given: Records) -> tuple[Records, list[Piece]]:
+        def encode(given: Records) -> tuple[Records, list[EncodedColumn]]:
             records = given.refined(render)
             rendered = [each for each, _ in records.columns[0]]
-            piece = self._piece(encoder, [each.text for each in rendered], records.lines)
-            mask = make_mask(rendered, Encoded(piece.ids, piece.lengths), extra=int(self.append_eod))
-            inside = len(specials.find([said for _, said in records.columns[0]]))
-            masks = piece._replace(ids=mask, texts_with_special_tokens=0)
-            return records, [piece._replace(texts_with_special_tokens=inside), masks]
+            tokens = self._encode_column(encoder, [each.text for each in rendered], records.lines)
+            mask = make_mask(rendered, Encoded(tokens.ids, tokens.lengths), extra=int(self.append_eod))
+            inside = len(specials.find([contents for _, contents in records.columns[0]]))
+            masks = tokens._replace(ids=mask, texts_with_special_tokens=0)
+            return records, [tokens._replace(texts_with_special_tokens=inside), masks]
 
         return encode
 

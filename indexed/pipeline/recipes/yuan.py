@@ -12,12 +12,12 @@ import numpy as np
 
 from indexed.errors import MissingFileError, OptionError
 from indexed.executors.local import LocalExecutor
-from indexed.pipeline.encoding import OnProgress
 from indexed.pipeline.job import Job
 from indexed.pipeline.outputs import IndexedOutput
-from indexed.pipeline.recipe import Encode, TextRecipe
+from indexed.pipeline.recipes.base import Encode
+from indexed.pipeline.recipes.text import TextRecipe
 from indexed.pipeline.run import run_job
-from indexed.pipeline.summary import Summary
+from indexed.pipeline.summary import OnProgress, Summary
 from indexed.text.engines import choose_engine
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source, files_under
@@ -32,7 +32,7 @@ class _Separator:
         return {"separator": self.separator}
 
     def split(self, text: str) -> list[str]:
-        return [piece for piece in map(str.strip, text.split(self.separator)) if piece]
+        return [sentence for sentence in map(str.strip, text.split(self.separator)) if sentence]
 
 
 def _cleaned(values: Sequence[str]) -> tuple[str] | None:
@@ -66,7 +66,7 @@ def _chosen_files(folder: str, data_idx: str | None) -> list[str]:
         stop = int(match[2] or first + 1)
         if first < min(stop, len(files)):
             return files[first:stop]
-    raise OptionError(f"--data-idx {data_idx} picks none of the {len(files)} files: give I or A-B, from 0")
+    raise OptionError(f"`data_idx={data_idx!r}` picks none of the {len(files)} files: give I or A-B, from 0")
 
 
 def preprocess_yuan(
@@ -84,8 +84,9 @@ def preprocess_yuan(
     progress: OnProgress | None,
 ) -> Iterator[Summary]:
     if len(folders) != 1:
-        raise OptionError(f"Yuan's recipe takes one --input folder, not {len(folders)}")
-    files = _chosen_files(folders[0], data_idx)
+        raise OptionError(f"Yuan's recipe takes one input folder, not {len(folders)}")
+    files = _chosen_files(os.path.expanduser(folders[0]), data_idx)
+    output_path = os.path.expanduser(output_path)
     reading = ReadOptions(encoding=encoding, max_record_bytes=max_record_bytes, drop_undecodable=True)
     tokenizer = load_tokenizer(tokenizer_path, type="Yuan")
     recipe = _YuanRecipe(

@@ -1,27 +1,67 @@
-"""Where a run's outputs go, and the job for each."""
+"""From a caller's options to jobs: which options go together, and where each output goes."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from indexed.errors import OptionError
+from indexed.format.convert import FORMATS
 from indexed.format.flat import check_flat_target
-from indexed.pipeline.caps import Caps
-from indexed.pipeline.chat import ChatRecipe, MaskedOutput
-from indexed.pipeline.flat import FlatOutput
-from indexed.pipeline.job import Job
-from indexed.pipeline.outputs import IndexedOutput, Output
-from indexed.pipeline.recipe import TextRecipe
-from indexed.pipeline.summary import Summary
+from indexed.format.npy import Cut
+from indexed.pipeline.job import Caps, Job
+from indexed.pipeline.outputs import FlatOutput, IndexedOutput, MaskedOutput, Output
+from indexed.pipeline.recipes.chat import ChatRecipe
+from indexed.pipeline.recipes.text import TextRecipe
+from indexed.storage.atomic import StrPath
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source, split_endings
 
-RunJob = Callable[[Job, bool], Summary]  # The second argument is `force`.
+_VALIDATION = ("val_input", "val_split", "val_fraction")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class OutputOptions:
+    """The options of `preprocess` that choose the output's format."""
+
+    output_format: str = "indexed"
+    per_file: bool = False
+    seq_length: int | None = None
+    val_input: StrPath | Iterable[StrPath] | None = None
+    val_split: str | None = None
+    val_fraction: float | None = None
+    max_val_tokens: int | None = None
+
+    def check(self, *, sharded: bool, split_sentences: bool) -> None:
+        kind = self.output_format
+        if kind not in FORMATS:
+            raise OptionError(f"`output_format` must be one of {', '.join(FORMATS)}, not {kind!r}")
+        if sharded and (kind != "indexed" or self.per_file):
+            raise OptionError("`shard` writes parts of one indexed dataset: merge them, then convert that")
+        if split_sentences and kind != "indexed":
+            raise OptionError(f"`split_sentences` needs an index, and {kind} output has none")
+        if kind == "npy" and self.per_file:
+            raise OptionError("`per_file=True` goes with `output_format='indexed'` or 'flat'")
+        if kind != "npy" and (given := self._given("seq_length", "max_val_tokens", *_VALIDATION)):
+            raise OptionError(f"{given[0]} goes with `output_format='npy'`")
+        if len(given := self._given(*_VALIDATION)) > 1:
+            raise OptionError(f"give one of {' and '.join(given)}")
+        if self.max_val_tokens is not None and not given:
+            raise OptionError("`max_val_tokens` needs `val_input`, `val_split` or `val_fraction`")
+
+    def cut(self, max_tokens: int | None) -> Cut | None:
+        if self.output_format != "npy":
+            return None
+        if self.seq_length is None:
+            raise OptionError("`output_format='npy'` needs `seq_length`")
+        return Cut(self.seq_length, max_tokens, self.max_val_tokens, self.val_fraction)
+
+    def _given(self, *names: str) -> list[str]:
+        return [f"`{name}`" for name in names if getattr(self, name) is not None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobTemplate:
     """What all the jobs of a run have in common."""
 
     reading: ReadOptions
@@ -43,9 +83,11 @@ class Layout:
         )
 
     def jobs_per_file(self, sources: list[Source], names: Sequence[str], folder: str | None) -> list[Job]:
-        """`folder` mirrors the deepest folder that holds all of `names`. Without it, outputs join inputs."""
+        """One job for each file. Below `folder`, the outputs have the same paths as the inputs have
+        below their common folder. Without `folder`, each output lies beside its input.
+        """
         if odd := next((each for each in sources if not os.path.isfile(each.path)), None):
-            raise OptionError(f"--per-file mirrors local files, and {odd.path} is not one")
+            raise OptionError(f"`per_file=True` mirrors local files, and {odd.path} is not one")
         named = (re.sub(r"[^/]*[*?[].*", "", name) or "." for name in map(os.path.expanduser, names))
         folders = [os.path.dirname(source.path) for source in sources]
         root = os.path.commonpath([*folders, *map(os.path.abspath, filter(os.path.isdir, named))])
@@ -58,7 +100,7 @@ class Layout:
                 if path in owners:
                     raise OptionError(f"{owners[path]} and {source.path} would share {path}: rename one")
                 if os.path.realpath(path) in inputs:
-                    raise OptionError(f"{path} is both an input and an output: give another --output-prefix")
+                    raise OptionError(f"{path} is both an input and an output: give another `output_prefix`")
                 owners[path] = source.path
             jobs.append(replace(job, may_be_empty=True))
         return jobs
@@ -71,7 +113,7 @@ class Layout:
             level = "sentence" if self.recipe.splitter else "document"
             return IndexedOutput([f"{each}_{level}" for each in prefixes])
         if prefix.endswith(os.sep):
-            raise OptionError(f"--output-prefix {prefix} is a folder: add a name, or give --per-file")
+            raise OptionError(f"`output_prefix` {prefix} is a folder: add a name, or give `per_file=True`")
         prefixes = prefixes if len(prefixes) > 1 else [prefix]
         for each in prefixes:
             check_flat_target(each)
@@ -85,18 +127,4 @@ def named_after(sources: list[Source]) -> str:
     return (
         os.path.basename(os.path.commonpath([os.path.join("/", source.label) for source in sources]))
         or "corpus"
-    )
-
-
-def combined(summaries: Sequence[Summary]) -> Summary:
-    """One summary of jobs that ran one after another, on one clock."""
-    return replace(
-        summaries[-1],
-        datasets=[dataset for each in summaries for dataset in each.datasets],
-        files=[path for each in summaries for path in each.files],
-        inputs=sum(each.inputs for each in summaries),
-        skipped=sum(each.skipped for each in summaries),
-        notes=list(dict.fromkeys(note for each in summaries for note in each.notes)),
-        bytes_read=sum(each.bytes_read for each in summaries),
-        already_finished=all(each.already_finished for each in summaries),
     )

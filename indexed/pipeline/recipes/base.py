@@ -1,0 +1,58 @@
+"""What every recipe offers to the parent and to the workers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from indexed.text.engines import EngineChoice
+from indexed.text.inputs.records import Problem, Records
+from indexed.text.tokenizer import Tokenizer
+
+# A unit should take well under a second: that is the work which a kill can lose.
+FAST_UNIT_BYTES = 1 << 21
+SLOW_UNIT_BYTES = 1 << 18
+
+
+class EncodedColumn(NamedTuple):
+    """What one unit adds to one dataset, such as the ids of one JSON key."""
+
+    ids: np.ndarray
+    lengths: np.ndarray
+    sequences_per_document: np.ndarray
+    texts_with_special_tokens: int = 0
+
+
+class RecordMismatch(Exception):
+    """The engine and the reference gave different ids for a record. It must not be skipped."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+# Gives the records that could be used, and one column for each of the job's datasets.
+Encode = Callable[[Records], tuple[Records, list[EncodedColumn]]]
+
+
+class Recipe(ABC):
+    tokenizer: Tokenizer
+    engine: EngineChoice
+
+    @abstractmethod
+    def dtypes(self, keys: Sequence[str]) -> list[np.dtype]:
+        """The type of each dataset that comes from these keys."""
+
+    @abstractmethod
+    def options(self) -> dict[str, Any]:
+        """Every setting that affects the bytes, as JSON."""
+
+    @abstractmethod
+    def start(self) -> Encode:
+        """Load the engine. This runs once in each worker."""
+
+    def is_slow(self) -> bool:
+        return self.engine.name == "reference"
+
+    def unit_bytes(self) -> int:
+        return SLOW_UNIT_BYTES if self.is_slow() else FAST_UNIT_BYTES
