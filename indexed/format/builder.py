@@ -2,22 +2,22 @@
 
 import os
 import warnings
-from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from indexed.errors import FormatError, IndexedWarning, OptionError
+from indexed.errors import IndexedWarning, OptionError
 from indexed.format import paths
-from indexed.format.append import append_dataset, check_appendable
+from indexed.format.append import check_appendable
 from indexed.format.dtypes import checked_cast, writable_dtype
 from indexed.format.index import Index
-from indexed.format.index_writer import BLOCK_ITEMS, IndexSpool, checked_counts, checked_modes
+from indexed.format.index_writer import BLOCK_ITEMS, checked_counts, checked_modes
+from indexed.format.manifest import is_manifest
+from indexed.format.masks import mask_prefix
+from indexed.format.writer import DatasetFiles, DatasetWriter
 from indexed.storage.atomic import StrPath
-from indexed.storage.places import absolute, publish_files, resolved, scratch_folder
-from indexed.storage.s3 import is_url
+from indexed.storage.places import absolute, resolved
 
 
 class MMapIndexedDatasetBuilder:
@@ -31,12 +31,14 @@ class MMapIndexedDatasetBuilder:
         self._dtype = self._written_dtype = writable_dtype(dtype)
         self.multimodal = multimodal
         self._path = absolute(bin_path)
-        with ExitStack() as stack:
-            self._folder = Path(stack.enter_context(scratch_folder(self._path)))
-            self._spool = IndexSpool(self._folder, multimodal=multimodal)
-            stack.callback(self._spool.close)
-            self._tokens = stack.enter_context(open(self._folder / "tokens", "wb", buffering=1 << 20))
-            self._resources = stack.pop_all()
+        self._prefix = self._path[:-4] if self._path.endswith((".bin", ".idx")) else self._path
+        self._writer = builder_writer(self._prefix)
+        try:
+            self._staged = self._writer.stage(self._prefix, self._dtype, multimodal=multimodal)
+            self._spool, self._tokens = self._staged.spool, self._staged.tokens
+        except BaseException:
+            self._discard()
+            raise
         # Lists, because a numpy call per item would cost more than writing the item.
         self._lengths: list[int] = []
         self._modes: list[int] = []
@@ -108,7 +110,7 @@ class MMapIndexedDatasetBuilder:
         check_appendable(part, self._current_dtype(), multimodal=self.multimodal)
         self._spill()
         try:
-            append_dataset(part, self._tokens, self._spool)
+            self._staged.add_dataset(part)
         except BaseException:
             self._discard()
             raise
@@ -120,16 +122,20 @@ class MMapIndexedDatasetBuilder:
 
     def finalize(self, idx_path: StrPath | None = None) -> None:
         """Write the index, by default beside the .bin, and publish both files."""
-        dtype = self._current_dtype()
+        self._staged.dtype = self._current_dtype()
         try:
             self._spill()
-            self._tokens.close()
-            if os.path.getsize(self._tokens.name) != self._spool.tokens * dtype.itemsize:
-                raise FormatError(f"an earlier write to {self._path} failed, so it cannot be finalized")
-            self._publish(dtype, idx_path)
+            if idx_path is not None and _entry(absolute(idx_path)) != _entry(paths.idx_path(self._prefix)):
+                # Megatron lets the two files have unrelated names.
+                self._writer.rename(self._prefix, DatasetFiles(self._prefix, self._path, absolute(idx_path)))
+            self._staged.write_index()
+            self._writer.commit()
         finally:
             self._discard()
         self._finalized = True
+        if is_manifest(paths.manifest_path(mask := mask_prefix(self._prefix))):
+            message = f"{mask} was made for an earlier dataset, and now serves as this one's loss mask"
+            warnings.warn(f"{message}: delete it if it does not fit", IndexedWarning, stacklevel=2)
         if unended := self._spool.sequences - self._ended:
             warnings.warn(
                 f"the last {unended} sequences of {self._path} are in no document, and megatron-core "
@@ -138,24 +144,8 @@ class MMapIndexedDatasetBuilder:
                 stacklevel=2,
             )
 
-    def _publish(self, dtype: np.dtype, idx_path: StrPath | None) -> None:
-        prefix = self._path[:-4] if self._path.endswith((".bin", ".idx")) else self._path
-        index = absolute(paths.idx_path(prefix) if idx_path is None else idx_path)
-        if is_url(index) != is_url(prefix):
-            raise OptionError(f"{self._path} and {index} must both be local, or both be in object storage")
-        with scratch_folder(index) as folder:
-            staged = Path(folder, "index")
-            self._spool.write_index(staged, dtype)
-            if _entry(index) == _entry(paths.idx_path(prefix)):
-                paths.publish_dataset(prefix, staged_bin=self._tokens.name, staged_idx=staged)
-            else:
-                # Megatron lets the two files have unrelated names.
-                publish_files({self._tokens.name: self._path}, commits={staged: index})
-
     def _discard(self) -> None:
-        # A full disk fails the last flush of files that are about to be deleted anyway.
-        with suppress(OSError):
-            self._resources.close()
+        self._writer.close()
 
     def _check_open(self) -> None:
         if self._tokens.closed:
@@ -196,6 +186,11 @@ class MMapIndexedDatasetBuilder:
             self._discard()
             raise
         self._lengths, self._modes, self._document_ends = [], [], []
+
+
+def builder_writer(prefix: str) -> DatasetWriter:
+    """Megatron's builders replace the pair that they are given, and have no manifest to write."""
+    return DatasetWriter([DatasetFiles.indexed(prefix)], may_replace=lambda _: True, has_manifest=False)
 
 
 def _entry(path: str) -> tuple[str, str]:

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -12,14 +11,17 @@ from numpy.typing import DTypeLike
 
 from indexed.errors import IndexedWarning, InputError, OptionError
 from indexed.format import npy, paths
-from indexed.format.dtypes import MEGATRON_CODES, checked_cast, token_dtype
-from indexed.format.flat import BLOCK_TOKENS, FlatFile, check_flat_target, flat_dtype
+from indexed.format.dtypes import MEGATRON_CODES, token_dtype
+from indexed.format.flat import BLOCK_TOKENS, FlatFile, flat_dtype
 from indexed.format.index import Index
-from indexed.format.index_writer import BLOCK_ITEMS, IndexSpool
-from indexed.format.manifest import Manifest, Tables, Totals, file_blocks, manifest_of, write_manifest
-from indexed.format.merge import merge
-from indexed.storage.atomic import StrPath, check_local, publish_together, staging_folder, sync
-from indexed.tokenizer_identity import TokenizerIdentity
+from indexed.format.index_writer import BLOCK_ITEMS
+from indexed.format.manifest import Input, Manifest, Totals, manifest_of, read_tables
+from indexed.format.masks import MASK_OPTION, find_mask, mask_prefix
+from indexed.format.merge import stage_merged, writer_with_mask
+from indexed.format.origins import Origins
+from indexed.format.writer import DatasetFiles, DatasetWriter, StagedDataset
+from indexed.storage.atomic import StrPath, check_local
+from indexed.tokenizer_identity import MadeWith, TokenizerIdentity, tokenizer_mismatch
 
 FORMATS = ("indexed", "flat", "npy")
 
@@ -29,12 +31,13 @@ class _Tokens:
     """A source, whatever its format, and what is recorded about it."""
 
     name: str
+    files: list[str]
     stream: npy.Stream
     dtype: np.dtype
     manifest: Manifest | None
     origin: npy.Origin | None = None
     row_length: int | None = None
-    is_indexed: bool = False
+    index: Index | None = None
     tokenizer: TokenizerIdentity = field(init=False)
 
     def __post_init__(self) -> None:
@@ -61,72 +64,162 @@ def _runs(index: Index) -> Iterator[tuple[int, int]]:
         yield from zip(starts[np.r_[True, apart]].tolist(), ends[np.r_[apart, True]].tolist(), strict=True)
 
 
-def _open(path: str, dtype: DTypeLike | None) -> _Tokens:
+def _stream_of(index: Index) -> npy.Stream:
+    blocks = (
+        index.read_tokens(at, min(BLOCK_TOKENS, end - at))
+        for start, end in _runs(index)
+        for at in range(start, end, BLOCK_TOKENS)
+    )
+    return npy.Stream(blocks, sum(end - start for start, end in _runs(index)))
+
+
+def _open(path: str, dtype: DTypeLike | None, vocab_size: int | None) -> _Tokens:
     check_local(path)
     if os.path.isfile(paths.idx_path(paths.dataset_prefix(path))):
         index = Index(path, mmap=False, dtype=dtype)
-        index.warn_of_surplus()
-        blocks = (
-            index.read_tokens(at, min(BLOCK_TOKENS, end - at))
-            for start, end in _runs(index)
-            for at in range(start, end, BLOCK_TOKENS)
+        source = _Tokens(
+            name=path,
+            files=paths.dataset_files(index.prefix),
+            stream=_stream_of(index),
+            dtype=index.token_type,
+            manifest=manifest_of(index),
+            index=index,
         )
-        stream = npy.Stream(blocks, sum(end - start for start, end in _runs(index)))
-        return _Tokens(
-            name=path, stream=stream, dtype=index.token_type, manifest=manifest_of(index), is_indexed=True
+    else:
+        file = FlatFile(os.path.join(path, "train.npy") if os.path.isdir(path) else path, dtype=dtype)
+        folder, name = os.path.split(file.path)
+        is_build = name in npy.FILES
+        source = _Tokens(
+            name=file.path,
+            files=npy.build_files(folder) if is_build else [file.path, *DatasetFiles.flat(file.path).records],
+            stream=npy.Stream(file.blocks(), file.token_count),
+            dtype=file.dtype,
+            manifest=file.manifest,
+            origin=npy.read_origin(folder) if is_build else None,
+            row_length=file.row_length,
         )
-    file = FlatFile(os.path.join(path, "train.npy") if os.path.isdir(path) else path, dtype=dtype)
-    folder, name = os.path.split(file.path)
-    return _Tokens(
-        name=file.path,
-        stream=npy.Stream(file.blocks(), file.token_count),
-        dtype=file.dtype,
-        manifest=file.manifest,
-        origin=npy.read_origin(folder) if name in npy.FILES else None,
-        row_length=file.row_length,
-    )
+    if vocab_size:
+        source.stream = npy.Stream(_within(source.stream.blocks, vocab_size), source.stream.tokens)
+        source.tokenizer = msgspec.structs.replace(source.tokenizer, vocab_size=vocab_size)
+    return source
 
 
-def _within(stream: npy.Stream, vocab_size: int) -> npy.Stream:
-    def checked(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        for block in blocks:
-            if (outside := block[(block < 0) | (block >= vocab_size)]).size:
-                raise InputError(f"token id {outside[0]} lies outside --vocab-size {vocab_size}")
-            yield block
-
-    return npy.Stream(checked(stream.blocks), stream.tokens)
+def _within(blocks: Iterable[np.ndarray], vocab_size: int) -> Iterator[np.ndarray]:
+    for block in blocks:
+        if (outside := block[(block < 0) | (block >= vocab_size)]).size:
+            raise InputError(f"token id {outside[0]} lies outside `vocab_size={vocab_size}`")
+        yield block
 
 
-def _to_indexed(source: _Tokens, prefix: str, eod: int | None) -> None:
+def _warn_of_losses(source: _Tokens, to: str) -> None:
+    """Name what the output has no place for."""
+    if source.index is None:
+        return
+    source.index.warn_of_surplus()
+    losses = []
+    if source.index.has_modes:
+        losses.append(f"the modes of {source.name} are left out, since its sequences are not kept")
+    if to != "indexed" and paths.dataset_exists(mask_prefix(source.index.prefix)):
+        losses.append(f"the loss mask of {source.name} is left out, since {to} output cannot hold one")
+    if to != "indexed" and not source.has_eods:
+        losses.append(f"{source.name} was made without EODs, so nothing will mark where its documents end")
+    for message in losses:
+        warnings.warn(message, IndexedWarning, stacklevel=4)
+
+
+def _copy_indexed(source: _Tokens, index: Index, writer: DatasetWriter, prefix: str, check_ids: bool) -> None:
+    if check_ids:
+        for _ in source.stream.blocks:
+            pass
+    stage_merged(writer, prefix, [index])
+
+
+def _cut_at_eods(source: _Tokens, writer: DatasetWriter, prefix: str, eod: int | None) -> None:
     if eod is None and source.has_eods:
         eod = source.tokenizer.special_id("eod")
     if eod is None:
-        raise OptionError(f"give --eod: the id that ends each document in {source.name}")
+        raise OptionError(f"give `eod`: the id that ends each document in {source.name}")
     dtype = source.dtype if source.dtype in MEGATRON_CODES else np.dtype(np.int32)
     if vocab_size := source.tokenizer.vocab_size:
         dtype = token_dtype(vocab_size)
-    with staging_folder(prefix) as scratch:
-        tokens, index, spool = Path(scratch, "tokens"), Path(scratch, "index"), IndexSpool(Path(scratch))
-        try:
-            done = ended = 0
-            with open(tokens, "wb") as file:
-                for block in source.stream.blocks:
-                    file.write(checked_cast(block, dtype).data)
-                    ends = np.r_[ended, done + 1 + np.flatnonzero(block == eod)]
-                    spool.add(np.diff(ends), np.ones(ends.size - 1, np.int64))
-                    done, ended = done + block.size, int(ends[-1])
-            if not ended:
-                raise InputError(f"{source.name} never holds id {eod}: check --eod and --dtype")
-            if done > ended:
-                spool.add(np.array([done - ended]), np.ones(1, np.int64))
-            spool.write_index(index, dtype)
-        finally:
-            spool.close()
-        paths.publish_dataset(prefix, staged_bin=tokens, staged_idx=index)
+    outputs = [writer.stage(prefix, dtype)]
+    if source.index is not None and (mask := find_mask(source.index)) is not None:
+        outputs.append(writer.stage(mask_prefix(prefix), np.uint8))
+        for block in _stream_of(mask).blocks:
+            outputs[1].add_tokens(block)
+
+    def end_documents(lengths: np.ndarray) -> None:
+        for output in outputs:
+            output.spool.add(lengths, np.ones(len(lengths), np.int64))
+
+    done = ended = 0
+    for block in source.stream.blocks:
+        outputs[0].add_tokens(block)
+        ends = np.r_[ended, done + 1 + np.flatnonzero(block == eod)]
+        end_documents(np.diff(ends))
+        done, ended = done + block.size, int(ends[-1])
+    if not ended:
+        raise InputError(f"{source.name} never holds id {eod}: check `eod` and `dtype`")
+    if done > ended:
+        end_documents(np.array([done - ended]))
+    for output in outputs:
+        output.write_index()
+        if source.manifest:
+            _carry_manifest(source, source.manifest, output, eod, has_mask=len(outputs) > 1)
 
 
-def _to_flat(source: _Tokens, path: str) -> None:
-    vocab_size = source.tokenizer.vocab_size
+def _carry_manifest(
+    source: _Tokens, old: Manifest, output: StagedDataset, eod: int, *, has_mask: bool
+) -> None:
+    """The source's manifest, for documents that were cut anew."""
+    documents, old_eod = output.spool.documents, old.tokenizer.special_id("eod")
+    ends_in_eod = source.has_eods and eod == old_eod
+    # `converted` keeps `preprocess` from taking the dataset for its own finished output.
+    options = old.options | {"dtype": output.dtype.name, "append_eod": ends_in_eod, "converted": True}
+    options.pop("output_format", None)
+    if has_mask:
+        options[MASK_OPTION] = True
+    totals = msgspec.structs.replace(
+        old.totals, documents=documents, sequences=documents, tokens=output.spool.tokens, empty_documents=0
+    )
+    new = Manifest(
+        dtype=output.dtype.name,
+        tokenizer=source.tokenizer,
+        engine=old.engine or {"name": "unknown", "reason": None},
+        options=options,
+        totals=totals,
+        inputs=old.inputs,
+    )
+    # Each old document ends in an EOD. If there are no more than those, the documents are the same.
+    if ends_in_eod and documents == old.totals.documents and not old.totals.empty_documents:
+        prefix = source.name.removesuffix(".bin") if source.index is None else source.index.prefix
+        tables = read_tables(prefix)
+        for rows in Origins(prefix, old).blocks() if old.origins else ():
+            output.add_origins(rows)
+        output.write_manifest(new, skipped=tables.skipped, line_marks=tables.line_marks)
+    else:
+        path, kind = source.files[0], "flat" if source.index is None else "indexed"
+        new.inputs = [Input(path, kind, os.path.getsize(path), None, documents=documents)]
+        new.totals.skipped = 0
+        output.write_manifest(new)
+
+
+def _to_indexed(source: _Tokens, prefix: str, eod: int | None, *, check_ids: bool, force: bool) -> list[str]:
+    with writer_with_mask(prefix, force=force) as writer:
+        writer.protect(source.files)
+        if source.index is not None and eod is None:
+            _copy_indexed(source, source.index, writer, prefix, check_ids)
+        else:
+            _warn_of_losses(source, "indexed")
+            _cut_at_eods(source, writer, prefix, eod)
+        writer.commit()
+    return [paths.bin_path(prefix), paths.idx_path(prefix)]
+
+
+def _to_flat(source: _Tokens, path: str, *, force: bool) -> list[str]:
+    if path.endswith((".npy", ".idx", ".manifest")):
+        raise OptionError(f"{path} would be taken for another format: end its name in .bin")
+    vocab_size, files = source.tokenizer.vocab_size, DatasetFiles.flat(path)
     dtype = flat_dtype(vocab_size) if vocab_size else np.dtype(source.dtype.name)
     manifest = Manifest(
         dtype=dtype.name,
@@ -136,47 +229,36 @@ def _to_flat(source: _Tokens, path: str) -> None:
         totals=Totals(tokens=source.stream.tokens),
         inputs=source.manifest.inputs if source.manifest else [],
     )
-    with staging_folder(path) as scratch:
-        tokens, record = Path(scratch, "tokens"), Path(scratch, "manifest")
-        with open(tokens, "wb") as file:
-            file.writelines(checked_cast(block, dtype).data for block in source.stream.blocks)
-        with open(record, "wb") as file:
-            write_manifest(file, manifest, Tables((), (), file_blocks(tokens), ()))
-        sync(tokens)
-        sync(record)
-        publish_together({record: paths.manifest_path(path.removesuffix(".bin"))}, commits={tokens: path})
+    with DatasetWriter([files], force=force, inputs=source.files) as writer:
+        _warn_of_losses(source, "flat")
+        output = writer.stage(files.prefix, dtype)
+        for block in source.stream.blocks:
+            output.add_tokens(block)
+        output.write_manifest(manifest)
+        writer.commit()
+    return [path, paths.manifest_path(files.prefix)]
 
 
-def _to_npy(source: _Tokens, val: _Tokens | None, folder: str, cut: npy.Cut) -> None:
+def _to_npy(source: _Tokens, val: _Tokens | None, folder: str, cut: npy.Cut, *, force: bool) -> list[str]:
     if not (vocab_size := source.tokenizer.vocab_size):
-        raise OptionError(f"give --vocab-size for meta.json: nothing records it for {source.name}")
-    if val and source.tokenizer.differs_from(val.tokenizer):
-        raise OptionError(f"{source.name} and {val.name} were made with different tokenizers")
+        raise OptionError(f"give `vocab_size` for meta.json: nothing records it for {source.name}")
+    sources = [source] if val is None else [source, val]
+    if mismatch := tokenizer_mismatch(MadeWith(each.name, each.tokenizer) for each in sources):
+        raise OptionError(mismatch)
     origin = npy.Origin(
         vocab=vocab_size,
         dataset=source.origin.dataset if source.origin else source.name,
         dataset_revision=source.origin.dataset_revision if source.origin else None,
         tokenizer_revision=source.tokenizer.revision or None,
     )
-    with staging_folder(os.path.join(folder, "build")) as scratch:
+    with npy.BuildWriter(
+        folder, force=force, inputs=[path for each in sources for path in each.files]
+    ) as writer:
+        for each in sources:
+            _warn_of_losses(each, "npy")
         held = val.stream if val and val.stream.tokens else None
-        dtype = flat_dtype(vocab_size)
-        npy.stage_build(Path(scratch), source.stream, held, cut=cut, dtype=dtype, origin=origin)
-        npy.publish_build(Path(scratch), folder)
-
-
-def _targets(destination: str, to: str) -> list[str]:
-    check_local(destination)
-    if to == "npy":
-        return npy.build_files(destination)
-    if destination.endswith(os.sep) or (to == "flat" and os.path.isdir(destination)):
-        raise OptionError(f"{destination} is a folder: add a name for the {to} output")
-    if to == "indexed":
-        return [paths.bin_path(destination), paths.idx_path(destination)]
-    if destination.endswith((".npy", ".idx", ".manifest")):
-        raise OptionError(f"{destination} would be taken for another format: end its name in .bin")
-    check_flat_target(destination.removesuffix(".bin"))
-    return [destination, paths.manifest_path(destination.removesuffix(".bin"))]
+        writer.write(source.stream, held, cut=cut, dtype=flat_dtype(vocab_size), origin=origin)
+    return writer.files
 
 
 def convert(
@@ -192,39 +274,33 @@ def convert(
     val_fraction: float | None = None,
     force: bool = False,
 ) -> list[str]:
-    """Write the same ids in another format, and give the files' names. See `indexed convert --help`."""
+    """Write the same ids in another format, and give the files' names.
+
+    `source` is a dataset's prefix, a flat file, an .npy file or a build folder. `to` is "indexed", "flat"
+    or "npy". `eod` is the id after which a document ends, and `dtype` the type of a headerless source;
+    a manifest gives both. With `vocab_size`, an id outside the vocabulary is refused. npy output has rows
+    of `seq_length`, and takes its validation rows from `val_input` or from the last `val_fraction`.
+    """
     source, destination = os.path.expanduser(source), os.path.expanduser(destination)
     if to not in FORMATS:
-        raise OptionError(f"--to must be one of {', '.join(FORMATS)}, not {to!r}")
+        raise OptionError(f"`to` must be one of {', '.join(FORMATS)}, not {to!r}")
     if to != "npy" and (seq_length, val_input, val_fraction) != (None, None, None):
-        raise OptionError("--seq-length, --val-input and --val-fraction go with --to npy")
+        raise OptionError("`seq_length`, `val_input` and `val_fraction` go with `to='npy'`")
     if val_input is not None and val_fraction is not None:
-        raise OptionError("give --val-input or --val-fraction, not both")
+        raise OptionError("give `val_input` or `val_fraction`, not both")
     if vocab_size is not None and vocab_size < 1:
-        raise OptionError(f"--vocab-size must be at least 1, not {vocab_size}")
+        raise OptionError(f"`vocab_size` must be at least 1, not {vocab_size}")
+    check_local(destination)
+    if to != "npy" and (destination.endswith(os.sep) or (to == "flat" and os.path.isdir(destination))):
+        raise OptionError(f"{destination} is a folder: add a name for the {to} output")
+    tokens = _open(source, dtype, vocab_size)
     if to == "indexed":
-        destination = paths.dataset_prefix(destination)
-    files = _targets(destination, to)
-    if not force:
-        npy.refuse_existing(files)
-    tokens = _open(source, dtype)
-    if to == "npy" and tokens.origin and os.path.isdir(source) and val_fraction is None:
+        prefix = paths.dataset_prefix(destination)
+        return _to_indexed(tokens, prefix, eod, check_ids=vocab_size is not None, force=force)
+    if to == "flat":
+        return _to_flat(tokens, destination, force=force)
+    if tokens.origin and os.path.isdir(source) and val_fraction is None:
         val_input = val_input or os.path.join(source, "val.npy")
-    val = None if val_input is None else _open(os.path.expanduser(val_input), dtype)
-    if vocab_size:
-        for each in filter(None, (tokens, val)):
-            each.stream = _within(each.stream, vocab_size)
-            each.tokenizer = msgspec.structs.replace(each.tokenizer, vocab_size=vocab_size)
-    if to != "indexed" and tokens.is_indexed and not tokens.has_eods:
-        message = f"{source} was made without --append-eod, so nothing will mark where its documents end"
-        warnings.warn(message, IndexedWarning, stacklevel=2)
-    if to == "npy":
-        length = tokens.row_length if seq_length is None else seq_length
-        _to_npy(tokens, val, destination, npy.Cut(length or 0, val_fraction=val_fraction))
-    elif to == "flat":
-        _to_flat(tokens, destination)
-    elif tokens.is_indexed and eod is None:
-        merge([source], destination, force=force)
-    else:
-        _to_indexed(tokens, destination, eod)
-    return files
+    val = None if val_input is None else _open(os.path.expanduser(val_input), dtype, vocab_size)
+    length = tokens.row_length if seq_length is None else seq_length
+    return _to_npy(tokens, val, destination, npy.Cut(length or 0, val_fraction=val_fraction), force=force)

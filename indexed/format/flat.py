@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from indexed.errors import FormatError, MissingFileError, OptionError, OutputExistsError
-from indexed.format.manifest import Manifest, read_manifest
-from indexed.format.paths import idx_path
+from indexed.format.manifest import Manifest, is_manifest, read_manifest
+from indexed.format.paths import idx_path, manifest_path
 from indexed.storage.atomic import StrPath, check_local
 from indexed.storage.source import open_source
 
@@ -29,7 +29,8 @@ def check_flat_target(prefix: str) -> None:
 
 def flat_manifest(path: str) -> Manifest | None:
     """The manifest beside a headerless file, if it accounts for the file's size."""
-    manifest = read_manifest(path.removesuffix(".bin"))
+    prefix = path.removesuffix(".bin")
+    manifest = read_manifest(prefix) if is_manifest(manifest_path(prefix)) else None
     if manifest and manifest.totals.tokens * np.dtype(manifest.dtype).itemsize == os.path.getsize(path):
         return manifest
     return None
@@ -52,7 +53,7 @@ class FlatFile:
         if dtype is None and stored is None:
             raise OptionError(
                 f"{self.path} has no header and no manifest that fits it: give its dtype, as in "
-                "--dtype uint16 or dtype='uint16'"
+                "`dtype='uint16'`"
             )
         self.dtype = np.dtype(dtype) if stored is None else stored
         if self.dtype.kind not in "iu":

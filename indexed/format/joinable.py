@@ -28,7 +28,9 @@ def manifests_to_join(parts: Sequence[Index]) -> list[Part] | None:
     _check_versions_agree(known)
     _warn_of_a_merge_among_its_shards(known)
     if len({manifest.options.get("append_eod") for _, manifest in known}) > 1:
-        warnings.warn("only some of these datasets were made with --append-eod", IndexedWarning, stacklevel=3)
+        warnings.warn(
+            "only some of these datasets were made with `append_eod=True`", IndexedWarning, stacklevel=3
+        )
     return known if len(known) == len(parts) else None
 
 

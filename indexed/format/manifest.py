@@ -1,24 +1,31 @@
 """PREFIX.manifest: how a dataset was made, and its checksums. Everything works without it."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from dataclasses import dataclass
+from types import GenericAlias
+from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
 import xxhash
 
-from indexed.errors import FormatError, IndexedWarning
+from indexed.errors import FormatError, IndexedWarning, MissingFileError
 from indexed.format.index import Index
 from indexed.format.paths import manifest_path
 from indexed.storage.atomic import StrPath
-from indexed.storage.places import is_file, read_bytes
+from indexed.storage.source import ByteSource, open_source
 from indexed.tokenizer_identity import TokenizerIdentity
 from indexed.version import __version__
 
 VERSION = 1
 # The options that a bad record's message suggests. They change nothing where no record was bad.
 REMEDIES = {"on_error", "max_record_bytes"}
+# A manifest up to this size is read whole, and a larger one in pieces of this size.
+READ_BYTES = 1 << 20
 _CHECKSUM_BLOCK_BYTES = 1 << 22
+_END = b"\n  ]\n}\n"
+_SIGNATURE = re.compile(rb'"written_by":\s*"indexed ')
 
 T = TypeVar("T")
 
@@ -45,6 +52,17 @@ class Totals(msgspec.Struct):
     dropped_bytes: int = 0
 
 
+class Block(NamedTuple):
+    """A stretch of a file. Each starts where the one before ends."""
+
+    size: int
+    xxh3: str
+
+    @classmethod
+    def of(cls, data: bytes | memoryview) -> "Block":
+        return cls(memoryview(data).nbytes, xxhash.xxh3_64_hexdigest(data))
+
+
 class Manifest(msgspec.Struct, kw_only=True):
     """The part of a manifest whose size does not grow with the text."""
 
@@ -56,17 +74,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     options: dict[str, Any]
     totals: Totals
     inputs: list[Input]
-
-
-class Block(NamedTuple):
-    """A stretch of a file. Each starts where the one before ends."""
-
-    size: int
-    xxh3: str
-
-    @classmethod
-    def of(cls, data: bytes | memoryview) -> "Block":
-        return cls(memoryview(data).nbytes, xxhash.xxh3_64_hexdigest(data))
+    # The size and checksum of PREFIX.origins, for a dataset whose documents are not in input order.
+    origins: Block | msgspec.UnsetType = msgspec.UNSET
 
 
 class Skipped(NamedTuple):
@@ -87,7 +96,7 @@ class LineMark(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """The long lists of a manifest. They are written a row at a time."""
+    """The long lists of a manifest. They are written and read a few rows at a time."""
 
     skipped: Iterable[Skipped]
     line_marks: Iterable[LineMark]
@@ -112,34 +121,101 @@ def file_blocks(path: StrPath) -> Iterator[Block]:
             yield Block.of(data)
 
 
+def _opening(table: str) -> bytes:
+    return f',\n  "{table}": ['.encode()
+
+
 def write_manifest(file: BinaryIO, manifest: Manifest, tables: Tables) -> None:
     file.write(msgspec.json.format(msgspec.json.encode(manifest)).removesuffix(b"\n}"))
     for name, rows in tables._asdict().items():
-        file.write(f',\n  "{name}": ['.encode())
+        file.write(_opening(name))
         for number, row in enumerate(rows):
             file.write((b",\n    " if number else b"\n    ") + msgspec.json.encode(row))
         file.write(b"\n  ]")
     file.write(b"\n}\n")
 
 
-def _decode(path: StrPath, part: type[T]) -> T:
-    data = read_bytes(path)
+def is_manifest(path: str) -> bool:
+    """Whether this package wrote the file. Other tools use the ending too, for JSONL among other things."""
     try:
-        if (version := msgspec.json.decode(data, type=_Versioned).version) > VERSION:
-            raise FormatError(f"{path} has version {version}, which needs a newer release of indexed")
+        source = open_source(path)
+        return _SIGNATURE.search(_read(source, 0, 256)) is not None
+    except (FormatError, OSError):
+        return False
+
+
+def _read(source: ByteSource, start: int, stop: int) -> bytes:
+    try:
+        return source.read(start, min(stop, source.size) - start).tobytes()
+    finally:
+        source.release()
+
+
+def _decoded(source: ByteSource, data: bytes, part: type[T]) -> T:
+    try:
         return msgspec.json.decode(data, type=part)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        raise FormatError(f"{path} is damaged ({error}); the dataset opens without it") from None
+        raise FormatError(f"{source.path} is damaged ({error})") from None
+
+
+def _decoded_if_known(source: ByteSource, data: bytes, part: type[T]) -> T:
+    if (version := _decoded(source, data, _Versioned).version) > VERSION:
+        raise FormatError(f"{source.path} has version {version}, which needs a newer release of indexed")
+    return _decoded(source, data, part)
+
+
+def _table_starts(source: ByteSource) -> Iterator[tuple[int, int]]:
+    """Where the text that opens each table starts and ends, in a large manifest as we lay it out."""
+    if source.size <= READ_BYTES or _read(source, source.size - len(_END), source.size) != _END:
+        return
+    position = 0
+    for name in Tables._fields:
+        opening = _opening(name)
+        while (at := _read(source, position, position + READ_BYTES + len(opening)).find(opening)) < 0:
+            position += READ_BYTES
+            if position >= source.size:
+                return
+        yield position + at, position + at + len(opening)
+        position += at + len(opening)
+
+
+@dataclass(frozen=True)
+class _Rows(Generic[T]):
+    """A table's rows, read from the file each time that they are gone through."""
+
+    source: ByteSource
+    start: int
+    stop: int  # Just after the bracket that closes the table.
+    row: type[T]
+
+    def __iter__(self) -> Iterator[T]:
+        rows_type, rest = GenericAlias(list, self.row), b""
+        for position in range(self.start, self.stop, READ_BYTES):
+            # No line break stands inside a row's strings, so this finds the end of a row.
+            text = rest + _read(self.source, position, min(position + READ_BYTES, self.stop))
+            whole, found, rest = text.rpartition(b"],\n")
+            if found:
+                yield from _decoded(self.source, b"[" + whole + b"]]", cast(Any, rows_type))
+        yield from _decoded(self.source, b"[" + rest, cast(Any, rows_type))
 
 
 def read_manifest(prefix: StrPath) -> Manifest | None:
-    path = manifest_path(prefix)
-    return _decode(path, Manifest) if is_file(path) else None
+    try:
+        source = open_source(manifest_path(prefix))
+    except MissingFileError:
+        return None
+    if first := next(_table_starts(source), None):
+        return _decoded_if_known(source, _read(source, 0, first[0]) + b"}", Manifest)
+    return _decoded_if_known(source, _read(source, 0, source.size), Manifest)
 
 
 def manifest_of(index: Index) -> Manifest | None:
-    """The dataset's manifest, unless another tool has since rewritten the dataset and left it stale."""
-    manifest = read_manifest(index.prefix)
+    """The dataset's manifest. One that is damaged, or that another tool has left stale, gets a warning."""
+    try:
+        manifest = read_manifest(index.prefix)
+    except FormatError as error:
+        warnings.warn(f"{error}; the dataset opens without it", IndexedWarning, stacklevel=2)
+        return None
     if manifest is None:
         return None
     totals = manifest.totals
@@ -152,4 +228,17 @@ def manifest_of(index: Index) -> Manifest | None:
 
 
 def read_tables(prefix: StrPath) -> Tables:
-    return Tables(*msgspec.structs.astuple(_decode(manifest_path(prefix), _StoredTables)))
+    """Those of a large manifest are read on demand, so damage in them may show only then."""
+    source = open_source(manifest_path(prefix))
+    starts = list(_table_starts(source))
+    if len(starts) < len(Tables._fields):
+        stored = _decoded_if_known(source, _read(source, 0, source.size), _StoredTables)
+        return Tables(*msgspec.structs.astuple(stored))
+    stops = [start for start, _ in starts[1:]] + [source.size - len(b"\n}\n")]
+    spans = [(start, stop) for (_, start), stop in zip(starts, stops, strict=True)]
+    return Tables(
+        _Rows(source, *spans[0], Skipped),
+        _Rows(source, *spans[1], LineMark),
+        _Rows(source, *spans[2], Block),
+        _Rows(source, *spans[3], Block),
+    )

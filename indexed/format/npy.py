@@ -1,4 +1,4 @@
-"""A build folder: train.npy and val.npy, as rows of one length, and meta.json, which vouches for both."""
+"""A build folder: train.npy and val.npy, as rows of one length, and meta.json, which describes both."""
 
 import hashlib
 import io
@@ -15,7 +15,9 @@ import numpy as np
 
 from indexed.errors import FormatError, InputError, OptionError, OutputExistsError
 from indexed.format.dtypes import checked_cast
-from indexed.storage.atomic import publish_together, sync
+from indexed.storage import places
+from indexed.storage.atomic import StrPath, check_local, publish_together, sync
+from indexed.storage.commit import Staging
 
 FILES = ("train.npy", "val.npy", "meta.json")
 
@@ -53,12 +55,12 @@ class Cut:
 
     def __post_init__(self) -> None:
         if not 0 < self.seq_length < 2**31:
-            raise OptionError(f"npy output needs a --seq-length between 1 and 2^31, not {self.seq_length}")
-        for flag, cap in (("max-tokens", self.max_tokens), ("max-val-tokens", self.max_val_tokens)):
+            raise OptionError(f"npy output needs a `seq_length` between 1 and 2^31, not {self.seq_length}")
+        for name, cap in (("max_tokens", self.max_tokens), ("max_val_tokens", self.max_val_tokens)):
             if cap is not None and cap < self.seq_length:
-                raise OptionError(f"--{flag} {cap} is less than one row of --seq-length {self.seq_length}")
+                raise OptionError(f"`{name}={cap}` is less than one row of `seq_length={self.seq_length}`")
         if self.val_fraction is not None and not 0 < self.val_fraction < 1:
-            raise OptionError(f"--val-fraction must lie between 0 and 1, not {self.val_fraction}")
+            raise OptionError(f"`val_fraction` must lie between 0 and 1, not {self.val_fraction}")
 
     @property
     def _share(self) -> Fraction:
@@ -79,7 +81,7 @@ class Cut:
         val = held if val_tokens is None else val_tokens // length
         for name, count, tokens in (("training", train, train_tokens), ("validation", val, val_tokens)):
             if tokens is not None and not count:
-                raise InputError(f"{tokens} tokens leave no {name} row of --seq-length {length}")
+                raise InputError(f"{tokens} tokens leave no {name} row of `seq_length={length}`")
         if self.max_val_tokens is not None:
             val = min(val, self.max_val_tokens // length)
         return train, val
@@ -131,6 +133,39 @@ def stage_build(
     return meta
 
 
+class BuildWriter:
+    """Writes a build folder's three files, all or none. The rules on replacing are `DatasetWriter`'s."""
+
+    def __init__(self, folder: str, *, force: bool = False, inputs: Iterable[StrPath] = ()) -> None:
+        check_local(folder)
+        self.files = build_files(os.path.expanduser(folder))
+        self._force, self._inputs = force, list(inputs)
+        self._staging = Staging(os.path.join(folder, "build"))
+        try:
+            self._check()
+        except BaseException:
+            self._staging.close()
+            raise
+
+    def __enter__(self) -> "BuildWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._staging.close()
+
+    def write(self, train: Stream, val: Stream | None, *, cut: Cut, dtype: np.dtype, origin: Origin) -> Meta:
+        """Cut the tokens into rows, and commit them."""
+        meta = stage_build(self._staging.folder, train, val, cut=cut, dtype=dtype, origin=origin)
+        *arrays, last = zip((self._staging.folder / name for name in FILES), self.files, strict=True)
+        self._staging.commit(dict(arrays), last=dict([last]), check=self._check)
+        return meta
+
+    def _check(self) -> None:
+        places.refuse_inputs(self.files, self._inputs)
+        if not self._force:
+            places.refuse_existing(self.files)
+
+
 def publish_build(scratch: Path, folder: str) -> None:
     *arrays, meta = ((scratch / name, Path(folder, name)) for name in FILES)
     # Without the old arrays, no crash leaves one build's train.npy beside another's val.npy.
@@ -143,7 +178,7 @@ def build_files(folder: str) -> list[str]:
 
 def refuse_existing(paths: Iterable[str]) -> None:
     if found := next(filter(os.path.lexists, paths), None):
-        raise OutputExistsError(f"{found} exists: give --force to replace it, or write somewhere else")
+        raise OutputExistsError(f"{found} exists: give `force=True` to replace it, or write somewhere else")
 
 
 def read_origin(folder: str) -> Origin | None:

@@ -47,6 +47,16 @@ def manifest_path(prefix: StrPath) -> str:
     return f"{os.fspath(prefix)}.manifest"
 
 
+def origins_path(prefix: StrPath) -> str:
+    return f"{os.fspath(prefix)}.origins"
+
+
+def dataset_files(prefix: StrPath) -> list[str]:
+    """Every file that a dataset and its loss mask may have."""
+    paths = (bin_path, idx_path, manifest_path, origins_path)
+    return [path(each) for each in (prefix, f"{os.fspath(prefix)}{MASK_SUFFIX}") for path in paths]
+
+
 def publish_dataset(
     prefix: StrPath, *, staged_bin: StrPath, staged_idx: StrPath, staged_manifest: StrPath | None = None
 ) -> None:

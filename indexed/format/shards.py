@@ -1,4 +1,4 @@
-"""The names of the datasets that the jobs of one `--shard` array write, and the check that all are there."""
+"""The names of the datasets that the jobs of one sharded array write, and the check that all are there."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ class Shard(NamedTuple):
     def parse(cls, text: str) -> "Shard":
         match = re.fullmatch(r"(\d{1,5})/(\d{1,5})", str(text))
         if not match or int(match[1]) >= int(match[2]):
-            raise OptionError(f"--shard must be I/N, with I from 0 to N-1 and N below 100,000, not {text!r}")
+            raise OptionError(f"`shard` must be I/N, with I from 0 to N-1 and N below 100,000, not {text!r}")
         return cls(int(match[1]), int(match[2]))
 
     @property
@@ -47,7 +47,7 @@ def check_complete(prefixes: Sequence[str]) -> None:
             shown = ", ".join(map(str, missing[:_MISSING_SHOWN])) + ", ..." * (len(missing) > _MISSING_SHOWN)
             raise MissingFileError(
                 f"{stem} lacks {len(missing)} of its {totals[0]} shards: {shown}. "
-                f"Run each again, as with --shard {missing[0]}/{totals[0]}"
+                f"Run each again, as with `shard='{missing[0]}/{totals[0]}'`"
             )
         if numbers != list(range(totals[0])) * (len(numbers) // totals[0]):
             raise OptionError(f"the shards of {stem} are out of order, or one is named twice")

@@ -1,21 +1,22 @@
 """Writing TNTIDX, the format of Megatron's `lazy` and `cached` datasets. Its items may have any shape."""
 
+import os
 from array import array
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from indexed.errors import FormatError, OptionError
 from indexed.format.append import append_tokens, megatron_dtype
-from indexed.format.builder import on_host
+from indexed.format.builder import builder_writer, on_host
 from indexed.format.dtypes import MEGATRON_CODES, checked_cast, writable_dtype
 from indexed.format.header import TNT_HEADER, TNT_MAGIC
 from indexed.format.index import Index
 from indexed.format.index_writer import checked_counts
-from indexed.format.paths import dataset_prefix, manifest_path
-from indexed.storage.atomic import StrPath, publish_together, staging_folder, sync
+from indexed.format.writer import DatasetFiles
+from indexed.storage.atomic import StrPath
+from indexed.storage.places import absolute
 from indexed.storage.s3 import is_url
 
 
@@ -27,9 +28,11 @@ class TNTBuilder:
             raise OptionError(f"the lazy and cached formats are written to local paths, not to {out_file}")
         self._dtype = writable_dtype(dtype)
         self.dtype, self.element_size = self._dtype.type, self._dtype.itemsize
-        self._path = Path(out_file).absolute()
-        self._folder = staging_folder(self._path)
-        self._tokens = open(Path(self._folder.name, "tokens"), "wb")  # noqa: SIM115
+        self._path = absolute(out_file)
+        self._prefix = self._path.removesuffix(".bin")
+        self._writer = builder_writer(self._prefix)
+        self._staged = self._writer.stage(self._prefix, self._dtype)
+        self._tokens = self._staged.tokens
         self._shape_starts, self._starts, self._documents = (array("q", [0]) for _ in range(3))
         self._shapes = array("q")
 
@@ -83,17 +86,14 @@ class TNTBuilder:
         self._check_open()
         counts = (len(self._starts) - 1, len(self._shapes), len(self._documents))
         header = TNT_HEADER.pack(TNT_MAGIC, 1, MEGATRON_CODES[self._dtype], self.element_size, *counts)
-        with self._folder, staging_folder(index_file) as folder:
+        with self._writer:
+            self._writer.rename(self._prefix, DatasetFiles(self._prefix, self._path, absolute(index_file)))
             self._tokens.close()
-            tokens, index = Path(self._tokens.name), Path(folder, "index")
-            if tokens.stat().st_size != self._starts[-1] * self.element_size:
+            if os.path.getsize(self._staged.bin_path) != self._starts[-1] * self.element_size:
                 raise FormatError(f"an earlier write to {self._path} failed, so it cannot be finalized")
-            with open(index, "wb") as file:
+            with open(self._staged.idx_path, "wb") as file:
                 file.writelines([header, self._shape_starts, self._starts, self._shapes, self._documents])
-            sync(tokens)
-            sync(index)
-            stale = [manifest_path(dataset_prefix(self._path))]
-            publish_together({tokens: self._path}, commits={index: index_file}, stale=stale)
+            self._writer.commit()
 
     def _check_open(self) -> None:
         if self._tokens.closed:

@@ -64,18 +64,14 @@ class Staging:
     """
 
     def __init__(self, *names: StrPath) -> None:
-        self._names = list(map(absolute, names))
-        self._is_remote = s3.is_url(self._names[0])
-        if odd := next((name for name in self._names if s3.is_url(name) != self._is_remote), None):
-            raise OptionError(f"{self._names[0]} and {odd} must both be local, or both be in object storage")
-        if self._is_remote:
-            s3.status_of(self._names[0])  # A wrong bucket shows before the work is done.
-        self._roots = sorted({hidden_folder(_local_name(name)) for name in self._names})
+        self._names: list[str] = []
+        self._roots: list[Path] = []
         self._folders: dict[Path, StagingFolder] = {}
-        if any(map(os.path.exists, self._roots)):
-            with self._turn():
-                pass
-        self.folder = self.folder_beside(self._names[0])
+        self._is_remote = s3.is_url(names[0])
+        if self._is_remote:
+            s3.status_of(os.fspath(names[0]))  # A wrong bucket shows before the work is done.
+        self.add(*names)
+        self.folder = self.folder_beside(names[0])
 
     def __enter__(self) -> "Staging":
         return self
@@ -88,6 +84,16 @@ class Staging:
         with ExitStack() as stack:
             for folder in self._folders.values():
                 stack.callback(folder.close)
+
+    def add(self, *names: StrPath) -> None:
+        """Let the commit cover these names too."""
+        self._names += map(absolute, names)
+        if odd := next((name for name in self._names if s3.is_url(name) != self._is_remote), None):
+            raise OptionError(f"{self._names[0]} and {odd} must both be local, or both be in object storage")
+        self._roots = sorted({hidden_folder(_local_name(name)) for name in self._names})
+        if any(map(os.path.exists, self._roots)):
+            with self._turn():
+                pass
 
     def folder_beside(self, name: StrPath) -> Path:
         """A staging folder on the file system of one of the names."""

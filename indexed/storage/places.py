@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from indexed.errors import OptionError, OutputExistsError
 from indexed.storage import s3
 from indexed.storage.atomic import StrPath, publish_together, staging_folder, sync
 from indexed.storage.s3 import is_url
@@ -34,6 +35,32 @@ def is_bucket(path: str) -> bool:
 def is_taken(path: str) -> bool:
     """Whether writing there would replace anything, even a broken link."""
     return s3.status_of(path) is not None if is_url(path) else os.path.lexists(path)
+
+
+def refuse_existing(paths: Iterable[str]) -> None:
+    if found := next(filter(is_taken, paths), None):
+        raise OutputExistsError(f"{found} exists: give `force=True` to replace it, or write somewhere else")
+
+
+def refuse_inputs(outputs: Iterable[StrPath], inputs: Iterable[StrPath]) -> None:
+    """Raise if writing one of `outputs` would replace one of `inputs`, under whatever name or link."""
+    taken = {key: path for path in outputs if (key := _file_key(path)) is not None}
+    for path in inputs if taken else ():
+        if (key := _file_key(path)) in taken:
+            also = "" if absolute(path) == absolute(taken[key]) else f" as {path}"
+            raise OptionError(
+                f"{taken[key]} is both an input{also} and an output: choose another output name"
+            )
+
+
+def _file_key(path: StrPath) -> Any:
+    if is_url(path):
+        return os.fspath(path)
+    try:
+        status = os.stat(os.path.expanduser(path))
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
 
 
 def read_bytes(path: StrPath) -> bytes:

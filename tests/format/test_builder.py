@@ -215,7 +215,11 @@ def test_an_interrupted_publish_leaves_no_index(tmp_path, monkeypatch, renames):
     assert not (tmp_path / "a.idx").exists()
 
 
-def test_rebuilding_removes_a_stale_manifest(tmp_path):
-    (tmp_path / "a.manifest").write_text("{}")
-    build(tmp_path / "a", [[[1]]])
-    assert sorted(os.listdir(tmp_path)) == ["a.bin", "a.idx"]
+@pytest.mark.parametrize(
+    ("content", "stays"), [('{"version": 1, "written_by": "indexed 0.1.0"}', False), ('{"text": "a"}', True)]
+)
+def test_rebuilding_removes_a_stale_manifest_but_no_file_of_another_tool(tmp_path, content, stays):
+    (tmp_path / "a.manifest").write_text(content)
+    with MMapIndexedDatasetBuilder(tmp_path / "a.bin") as builder:
+        builder.add_document([1], [1])
+    assert sorted(os.listdir(tmp_path)) == ["a.bin", "a.idx", *(["a.manifest"] if stays else [])]

@@ -93,7 +93,7 @@ def test_a_build_has_capped_rows_and_their_hashes():
             for n in ("train", "val")
         },
     }
-    with pytest.raises(indexed.IndexedError, match="--force"):
+    with pytest.raises(indexed.IndexedError, match="force=True"):
         make("b", "npy")
     make("b", "npy", force=True)
     assert stored("b") == [rows(ids(TEXTS)), []]
@@ -181,11 +181,11 @@ def test_conversion_in_every_direction(monkeypatch):
     ("options", "message"),
     [
         ({"to": "indexed", "eod": 0}, "give its dtype"),
-        ({"to": "indexed", "dtype": "uint16"}, "give --eod"),
+        ({"to": "indexed", "dtype": "uint16"}, "give `eod`"),
         ({"to": "indexed", "dtype": "uint16", "eod": 99}, "never holds id 99"),
         ({"to": "flat", "dtype": "int32"}, "cut short"),
         ({"to": "flat", "dtype": "uint16", "vocab_size": 16}, "id 16 lies outside"),
-        ({"to": "npy", "dtype": "uint16", "seq_length": 4}, "give --vocab-size"),
+        ({"to": "npy", "dtype": "uint16", "seq_length": 4}, "give `vocab_size`"),
         ({"to": "npy", "dtype": "uint16", "seq_length": 18, "vocab_size": 17}, "no training row"),
     ],
 )
