@@ -32,10 +32,16 @@ class BlendIndices(NamedTuple):
     demand: np.ndarray  # How many samples each dataset gives.
 
 
-def check_weights(weights: Sequence[Any] | np.ndarray, labels: Sequence[str]) -> None:
+def check_weights(
+    weights: Sequence[Any] | np.ndarray, labels: Sequence[str], *, legacy: bool = False
+) -> None:
+    """With `legacy`, a weight may be 0 so long as another is not, as megatron/data allows."""
     if len(weights) != len(labels):
         raise OptionError(f"there are {len(weights)} weights for {len(labels)} datasets: give one for each")
+    allows_zero = legacy and any(weights)
     for weight, label in zip(weights, labels, strict=True):
+        if allows_zero and weight == 0:
+            continue
         if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 < float(weight) < math.inf:
             raise OptionError(
                 f"{label} has weight {weight!r}: give it a finite number above 0, or leave it out"

@@ -1,11 +1,23 @@
 """What each split is made of, decided from counts alone, before any dataset is built."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 from indexed.errors import OptionError
 from indexed.order.blend import SURPLUS, Numbers, blend_sizes
 from indexed.order.split import SPLIT_NAMES, split_fractions, split_ranges
+
+Child = TypeVar("Child")
+Blended = TypeVar("Blended")
+
+
+class Sizing(NamedTuple):
+    """The `num_samples` of each dataset of a split, and the arguments of their blend."""
+
+    requests: Sequence[int | None]
+    weights: list[float] | None
+    size: int | None
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,13 @@ class SplitPlan:
     blended: bool
     weights: list[float] | None
     size: int | None
+
+    def assemble(
+        self, build_part: Callable[[int, Part], Child], build_blend: Callable[[list[Child]], Blended]
+    ) -> Child | Blended:
+        """The split's dataset. `build_part` gets each dataset's number and its part."""
+        children = [build_part(number, part) for number, part in enumerate(self.parts)]
+        return build_blend(children) if self.blended else children[0]
 
     def check_not_empty(self, labels: Sequence[str]) -> None:
         for part, label in zip(self.parts, labels, strict=True):
@@ -58,7 +77,7 @@ def plan_shared_splits(
             plans.append(None)
         else:
             filled = [documents or range(0) for documents in ranges]
-            plans.append(_plan(name, filled, weights, wanted, legacy, surplus))
+            plans.append(plan_split(name, filled, weights, wanted, legacy=legacy, surplus=surplus))
     return plans
 
 
@@ -74,21 +93,41 @@ def plan_own_split(
     """A split that has whole datasets to itself. Only here does megatron-core drop a lone weight."""
     if len(counts) == 1 and not legacy:
         weights = None
-    return _plan(name, [range(count) for count in counts], weights, num_samples, legacy, surplus)
+    ranges = [range(count) for count in counts]
+    return plan_split(name, ranges, weights, num_samples, legacy=legacy, surplus=surplus)
 
 
-def _plan(
-    name: str, ranges: list[range], weights: Numbers | None, wanted: int | None, legacy: bool, surplus: float
+def plan_split(
+    name: str,
+    ranges: Sequence[range],
+    weights: Numbers | None,
+    num_samples: int | None,
+    *,
+    legacy: bool = False,
+    surplus: float = SURPLUS,
 ) -> SplitPlan:
+    """A split that has these documents of each dataset."""
+    sizing = size_split(name, len(ranges), weights, num_samples, legacy=legacy, surplus=surplus)
+    parts = [Part(*pair) for pair in zip(ranges, sizing.requests, strict=True)]
+    return SplitPlan(name, parts, weights is not None or len(parts) > 1, sizing.weights, sizing.size)
+
+
+def size_split(
+    name: str,
+    datasets: int,
+    weights: Numbers | None,
+    num_samples: int | None,
+    *,
+    legacy: bool = False,
+    surplus: float = SURPLUS,
+) -> Sizing:
+    """The part of a plan that is known before any dataset is opened."""
     if weights is None:
-        blended = len(ranges) > 1
-        parts = [Part(documents, None if blended else wanted) for documents in ranges]
-        return SplitPlan(name, parts, blended, None, wanted)
-    if wanted is None:
+        return Sizing([None] * datasets if datasets > 1 else [num_samples], None, num_samples)
+    if num_samples is None:
         raise OptionError(
             f"the {name} split is a blend by weights, which has no length of its own: "
-            "give it a number in num_samples, or list the datasets without weights"
+            "give it a number in `num_samples`, or list the datasets without weights"
         )
-    sizes = blend_sizes(weights, wanted, legacy=legacy, surplus=surplus)
-    parts = [Part(*pair) for pair in zip(ranges, sizes.requests, strict=True)]
-    return SplitPlan(name, parts, True, sizes.weights, sizes.size)
+    sizes = blend_sizes(weights, num_samples, legacy=legacy, surplus=surplus)
+    return Sizing(sizes.requests, sizes.weights, sizes.size)

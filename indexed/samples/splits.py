@@ -1,17 +1,18 @@
 """Train, valid and test datasets from one description of the data."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from indexed.errors import IndexedError, OptionError
 from indexed.format.paths import dataset_prefix
-from indexed.order.blend import check_weights
+from indexed.order.blend import SURPLUS, check_weights
+from indexed.order.blend_spec import BlendSpec, blend_of
 from indexed.order.split import SPLIT_NAMES
-from indexed.order.split_plan import SplitPlan, plan_own_split, plan_shared_splits
+from indexed.order.split_plan import Part, SplitPlan, plan_own_split, plan_shared_splits
 from indexed.samples.base import SampleDataset, whole_number
 from indexed.samples.blended import BlendedDataset, blend_demand
 from indexed.samples.data import Data, DataLike, open_data, warn_of_mixed_tokenizers
@@ -28,6 +29,11 @@ class Sources:
     data: list[Data]
     labels: list[str]
     weights: list[float] | None
+
+
+class PlannedSplit(NamedTuple):
+    plan: SplitPlan
+    sources: Sources
 
 
 def build_splits(
@@ -65,46 +71,91 @@ def plan_splits(
     num_samples: Sequence[int | None] | None,
     mmap: bool = True,
     legacy: bool = False,
-) -> list[tuple[SplitPlan, Sources] | None]:
+) -> list[PlannedSplit | None]:
     """Open the data and check all three splits, without building an index."""
     wanted = _wanted_samples(num_samples)
     opened: dict[Any, Data] = {}
-    planned: list[tuple[SplitPlan, Sources] | None] = [None, None, None]
 
-    def counts(sources: Sources) -> list[int]:
-        return [dataset_class.splittable_count(one) for one in sources.data]
+    def open_once(entry: Any) -> Data:
+        if (key := _identity(entry)) not in opened:
+            opened[key] = open_data(entry, mmap=mmap)
+        return opened[key]
 
+    def open_blend(blend: Any, subject: str) -> Sources:
+        with _naming(subject):
+            spec = blend_of(blend)
+            for entry in spec.names:
+                _identity(entry)  # A weight in a list is refused before any file is opened.
+            return open_sources(spec, open_once)
+
+    sources: Sources | dict[str, Sources]
     if isinstance(data, Mapping) and _is_per_split(data):
         if split is not None:
             raise OptionError(
                 f"each split has data of its own, so there is nothing for split={split!r} to cut"
             )
-        for at, name in enumerate(SPLIT_NAMES):
-            if data.get(name) is not None and wanted[at] != 0:
-                with _naming(f"the {name} split"):
-                    sources = _open_blend(data[name], opened, mmap)
-                planned[at] = (
-                    plan_own_split(name, counts(sources), sources.weights, wanted[at], legacy=legacy),
-                    sources,
-                )
+        sources = {
+            name: open_blend(data[name], f"the {name} split")
+            for name, asked in zip(SPLIT_NAMES, wanted, strict=True)
+            if data.get(name) is not None and asked != 0
+        }
     elif split is None:
         raise OptionError("give split, such as '98,1,1', or data under the keys 'train', 'valid' and 'test'")
     else:
-        with _naming("the blend that all splits share"):
-            sources = _open_blend(data, opened, mmap)
-        plans = plan_shared_splits(counts(sources), sources.weights, split, wanted, legacy=legacy)
-        for at, plan in enumerate(plans):
-            if plan and wanted[at] != 0:
-                planned[at] = plan, sources
+        sources = open_blend(data, "the blend that all splits share")
+    plans = plan_sources(dataset_class, sources, split or "", wanted, legacy=legacy)
+    planned = [None if asked == 0 else entry for entry, asked in zip(plans, wanted, strict=True)]
 
     for name, asked, entry in zip(SPLIT_NAMES, wanted, planned, strict=True):
         if entry:
-            entry[0].check_not_empty(entry[1].labels)
+            entry.plan.check_not_empty(entry.sources.labels)
         elif asked:
             cause = f"data has no {name!r} entry" if split is None else f"split={split!r} gives it no share"
             raise OptionError(
                 f"{asked:,} {name} samples were requested, but the {name} split is empty, as {cause}: "
                 f"give it one, or ask for 0 {name} samples"
+            )
+    return planned
+
+
+def open_sources(blend: BlendSpec, open_one: Callable[[Any], Data], *, legacy: bool = False) -> Sources:
+    """Check a blend's weights, then open each of its datasets."""
+    if not blend.names:
+        raise OptionError("no datasets were given")
+    labels = [str(getattr(entry, "path_prefix", entry)) for entry in blend.names]
+    if blend.weights is not None:
+        check_weights(blend.weights, labels, legacy=legacy)
+    return Sources(list(map(open_one, blend.names)), labels, blend.weights)
+
+
+def plan_sources(
+    dataset_class: type[SampleDataset],
+    sources: Sources | Mapping[str, Sources],
+    split: str,
+    num_samples: Sequence[int | None],
+    *,
+    legacy: bool = False,
+    surplus: float = SURPLUS,
+) -> list[PlannedSplit | None]:
+    """Train, valid and test, from one blend that `split` cuts or from a blend for each.
+
+    A split that has no data or no share is None. One with empty parts, or of 0 samples, is kept.
+    """
+    sizing: dict[str, Any] = {"legacy": legacy, "surplus": surplus}
+
+    def counts(blend: Sources) -> list[int]:
+        return [dataset_class.splittable_count(one) for one in blend.data]
+
+    if isinstance(sources, Sources):
+        plans = plan_shared_splits(counts(sources), sources.weights, split, num_samples, **sizing)
+        return [None if plan is None else PlannedSplit(plan, sources) for plan in plans]
+    planned: list[PlannedSplit | None] = []
+    for name, wanted in zip(SPLIT_NAMES, num_samples, strict=True):
+        if (own := sources.get(name)) is None:
+            planned.append(None)
+        else:
+            planned.append(
+                PlannedSplit(plan_own_split(name, counts(own), own.weights, wanted, **sizing), own)
             )
     return planned
 
@@ -127,21 +178,6 @@ def _is_per_split(data: Mapping[Any, Any]) -> bool:
     if unknown := [key for key in data if key not in SPLIT_NAMES]:
         raise OptionError(f"there is no split called {unknown[0]!r}: use 'train', 'valid' and 'test'")
     return True
-
-
-def _open_blend(blend: Any, opened: dict[Any, Data], mmap: bool) -> Sources:
-    entries = list(blend) if isinstance(blend, Mapping | list | tuple) else [blend]
-    if not entries:
-        raise OptionError("no datasets were given")
-    labels = [str(getattr(entry, "path_prefix", entry)) for entry in entries]
-    weights = list(blend.values()) if isinstance(blend, Mapping) else None
-    if weights is not None:
-        check_weights(weights, labels)
-    keys = [_identity(entry) for entry in entries]
-    for key, entry in zip(keys, entries, strict=True):
-        if key not in opened:
-            opened[key] = open_data(entry, mmap=mmap)
-    return Sources([opened[key] for key in keys], labels, weights)
 
 
 def _identity(entry: Any) -> Any:
@@ -171,25 +207,26 @@ def build_split(
     mmap: bool,
     options: dict[str, Any],
 ) -> SampleDataset:
-    def child(number: int, num_samples: int | None) -> SampleDataset:
-        documents = plan.parts[number].documents
+    def child(number: int, part: Part) -> SampleDataset:
         with _naming(f"the {plan.name} split of {sources.labels[number]}"):
             return dataset_class(
                 sources.data[number],
-                documents=documents,
-                num_samples=num_samples,
+                documents=part.documents,
+                num_samples=part.num_samples,
                 cache_dir=cache_dir,
                 **options,
             )
 
-    children = [child(number, part.num_samples) for number, part in enumerate(plan.parts)]
-    if not plan.blended:
-        return children[0]
-    if plan.weights is not None and plan.size is not None:
-        demand = blend_demand(children, plan.weights, plan.size, cache_dir=cache_dir, mmap=mmap)
-        # Another request can change a dataset's whole order, so only one that falls short gets it.
-        for number, needed in enumerate(demand):
-            if len(children[number]) < needed:
-                children[number] = child(number, needed)
-    with _naming(f"the {plan.name} split"):
-        return BlendedDataset(children, plan.weights, num_samples=plan.size, cache_dir=cache_dir, mmap=mmap)
+    def blend(children: list[SampleDataset]) -> SampleDataset:
+        if plan.weights is not None and plan.size is not None:
+            demand = blend_demand(children, plan.weights, plan.size, cache_dir=cache_dir, mmap=mmap)
+            # Another request can change a dataset's whole order, so only one that falls short gets it.
+            for number, needed in enumerate(demand):
+                if len(children[number]) < needed:
+                    children[number] = child(number, Part(plan.parts[number].documents, needed))
+        with _naming(f"the {plan.name} split"):
+            return BlendedDataset(
+                children, plan.weights, num_samples=plan.size, cache_dir=cache_dir, mmap=mmap
+            )
+
+    return plan.assemble(child, blend)

@@ -13,8 +13,9 @@ from indexed.compat.core.blended_megatron_dataset_config import BlendedMegatronD
 from indexed.compat.core.megatron_dataset import LowLevelDataset, MegatronDataset
 from indexed.compat.core.utils import Blend, Split
 from indexed.errors import OptionError
-from indexed.order.blend import BlendSizes, blend_sizes, check_weights
+from indexed.order.blend import check_weights
 from indexed.order.split import interval_range
+from indexed.order.split_plan import Sizing, size_split
 
 MidLevelDataset = MegatronDataset
 TopLevelDataset = BlendedDataset | MidLevelDataset
@@ -109,8 +110,8 @@ class BlendedMegatronDatasetBuilder:
             return [None] * len(Split)
         (prefixes, weights), surplus = blend, self.config.mid_level_dataset_surplus
         plans = [
-            blend_sizes(weights, size, surplus=surplus) if weights and part and size is not None else None
-            for part, size in zip(matrix, self.sizes, strict=False)
+            size_split(split.name, len(prefixes), weights, size, surplus=surplus) if part else None
+            for split, part, size in zip(Split, matrix, self.sizes, strict=False)
         ]
         requests = [[plan.requests[at] if plan else None for plan in plans] for at in range(len(prefixes))]
         with ThreadPoolExecutor(self.config.num_dataset_builder_threads) as pool:
@@ -120,17 +121,16 @@ class BlendedMegatronDatasetBuilder:
             ]
         parts = zip(*(job.result() for job in jobs), strict=True)
         return [
-            self._blend(list(datasets), plan, size) if part else None
-            for part, datasets, plan, size in zip(matrix, parts, plans, self.sizes, strict=False)
+            None if plan is None else self._blend(list(datasets), plan)
+            for datasets, plan in zip(parts, plans, strict=False)
         ]
 
-    def _blend(self, datasets: list[Any], plan: BlendSizes | None, size: int | None) -> BlendedDataset:
-        if plan is not None:
+    def _blend(self, datasets: list[Any], plan: Sizing) -> BlendedDataset:
+        if plan.weights is not None:
             return BlendedDataset(datasets, plan.weights, plan.size, self.config)
         lengths = [len(dataset) for dataset in datasets]
-        return BlendedDataset(
-            datasets, lengths, None if size is None else min(size, sum(lengths)), self.config
-        )
+        size = None if plan.size is None else min(plan.size, sum(lengths))
+        return BlendedDataset(datasets, lengths, size, self.config)
 
     def _build_megatron_dataset_splits(
         self, dataset_path: str | None, split: SplitMatrix, sizes: Sequence[int | None]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from indexed.order.blend import Numbers, normalized
+from indexed.order.blend_spec import parse_blend
 
 Blend = tuple[list[str], list[float] | None]
 
@@ -34,8 +35,5 @@ def get_blend_from_list(blend: list[str] | None) -> Blend | None:
     """Prefixes and weights from ["30", "a", "70", "b"]. Any other list is all prefixes."""
     if blend is None:
         return None
-    try:
-        weights = None if len(blend) % 2 else [float(word) for word in blend[::2]]
-    except ValueError:
-        weights = None
-    return [prefix.strip() for prefix in (blend if weights is None else blend[1::2])], weights
+    prefixes, weights = parse_blend(blend)
+    return prefixes, weights

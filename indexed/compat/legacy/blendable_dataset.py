@@ -1,14 +1,16 @@
 """Several datasets, interleaved by weight."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
 from indexed.errors import IndexedWarning, OptionError
-from indexed.order.blend import Numbers, normalized
+from indexed.order.blend import Numbers, check_weights, normalized
+from indexed.order.blend_spec import BlendSpec, parse_blend
+from indexed.order.split_plan import plan_split
 from indexed.samples.base import Item, whole_number
 from indexed.samples.blended import cached_legacy_blend, gather
 from indexed.storage.atomic import StrPath
@@ -75,3 +77,43 @@ class BlendableDataset(Dataset):
         owners = self.dataset_index[at]
         samples = self.dataset_sample_index[at] % self._lengths[owners]
         return gather(self.datasets, owners, samples, key="dataset_idx")
+
+
+def weighted_prefixes(words: Sequence[Any]) -> tuple[list[str], list[float]]:
+    """The prefixes and weights of `[weight, prefix, ...]`. This generation blends only by weights."""
+    names, weights = parse_blend(words) if np.iterable(words) else ([], None)
+    if not weights:
+        raise OptionError(f"a blend is a list such as [0.7, PREFIX, 0.3, PREFIX], not {words!r}")
+    prefixes = list(map(str, names))
+    check_weights(weights, prefixes, legacy=True)
+    return prefixes, weights
+
+
+def blend_from(words: Sequence[Any]) -> BlendSpec:
+    """`[prefix]` or `[weight, prefix, ...]`."""
+    if isinstance(words, str):
+        raise OptionError(f"data prefixes come as a list: pass [{words!r}]")
+    return BlendSpec(list(words), None) if len(words) == 1 else BlendSpec(*weighted_prefixes(words))
+
+
+def build_legacy_split(
+    name: str,
+    blend: BlendSpec,
+    ranges: Sequence[range],
+    num_samples: int,
+    build_dataset: Callable[[int, range, Any], Any],
+    cache_dir: StrPath | None = None,
+) -> Any:
+    """None if the split has no documents. `build_dataset` gets a dataset's number, documents and size."""
+    if not any(ranges):
+        return None
+    if empty := [prefix for prefix, documents in zip(blend.names, ranges, strict=True) if not documents]:
+        raise OptionError(
+            f"the {name} split of {empty[0]} is empty, as the split leaves it no {name} documents: "
+            f"give {name} a larger share, or take that data out of the blend"
+        )
+    plan = plan_split(name, ranges, blend.weights, num_samples, legacy=True)
+    return plan.assemble(
+        lambda number, part: build_dataset(number, part.documents, part.num_samples),
+        lambda children: BlendableDataset(children, plan.weights or [], plan.size, data_cache_path=cache_dir),
+    )

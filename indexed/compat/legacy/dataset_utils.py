@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +11,12 @@ import numpy as np
 
 from indexed.compat.legacy import host
 from indexed.compat.legacy.bert_dataset import BertDataset
-from indexed.compat.legacy.blendable_dataset import BlendableDataset
+from indexed.compat.legacy.blendable_dataset import (
+    BlendableDataset,  # noqa: F401
+    blend_from,
+    build_legacy_split,
+    weighted_prefixes,
+)
 from indexed.compat.legacy.indexed_dataset import make_dataset as make_indexed_dataset
 from indexed.compat.legacy.masking import (  # noqa: F401
     create_masked_lm_predictions,
@@ -24,7 +30,7 @@ from indexed.compat.legacy.sentence_dataset import get_samples_mapping  # noqa: 
 from indexed.compat.legacy.t5_dataset import T5Dataset
 from indexed.compat.masked import MaskedLmInstance  # noqa: F401
 from indexed.errors import FormatError, MissingFileError, OptionError
-from indexed.order.blend import blend_sizes, check_weights
+from indexed.order.blend import blend_sizes
 from indexed.order.split import SPLIT_NAMES, legacy_bounds, split_fractions, split_ranges
 
 DSET_TYPE_BERT, DSET_TYPE_ICT, DSET_TYPE_T5, DSET_TYPE_MULTIMODAL = "standard_bert", "ict", "t5", "multimodal"
@@ -44,16 +50,7 @@ def get_datasets_weights_and_num_samples(
     data_prefix: Sequence[Any], train_valid_test_num_samples: Any
 ) -> tuple[list[str], list[float], list[Any]]:
     """The prefixes of `[weight, prefix, ...]`, their shares, and each one's size or sizes."""
-    try:
-        pairs = list(zip(map(float, data_prefix[::2]), data_prefix[1::2], strict=True))
-    except (ValueError, TypeError):
-        pairs = []
-    if not pairs:
-        raise OptionError(f"a blend is a list such as [0.7, PREFIX, 0.3, PREFIX], not {data_prefix!r}")
-    weights, prefixes = [weight for weight, _ in pairs], [str(prefix).strip() for _, prefix in pairs]
-    # This generation accepts a weight of 0, so long as another is above it.
-    weighted = [pair for pair in pairs if pair[0]] or pairs
-    check_weights([weight for weight, _ in weighted], [prefix for _, prefix in weighted])
+    prefixes, weights = weighted_prefixes(data_prefix)
     shares = blend_sizes(weights, 0, legacy=True).weights
     if not np.ndim(train_valid_test_num_samples):
         return prefixes, shares, blend_sizes(weights, train_valid_test_num_samples, legacy=True).requests
@@ -104,14 +101,6 @@ class _Recipe:
 
     def open(self, prefix: str) -> Any:
         return get_indexed_dataset_(prefix, self.data_impl, self.skip_warmup)
-
-    def splits(self, prefix: str, splits_string: str, sizes: Sequence[int]) -> tuple[Any, ...]:
-        data = self.open(prefix)
-        ranges = split_ranges(split_fractions(splits_string, legacy=True), len(data.doc_idx) - 1, legacy=True)
-        return tuple(
-            self.dataset(name, prefix, data, size, documents) if documents else None
-            for name, size, documents in zip(SPLIT_NAMES, sizes, ranges, strict=True)
-        )
 
     def dataset(self, name: str, prefix: str, data: Any, size: int, documents: range | None = None) -> Any:
         common = (name, data, prefix, None, size, self.masked_lm_prob, self.max_seq_length)
@@ -191,20 +180,17 @@ def _build_splits(
 ) -> tuple[Any, ...]:
     kind = (binary_head, max_seq_length_dec, dataset_type)
     recipe = _Recipe(data_impl, max_seq_length, masked_lm_prob, short_seq_prob, seed, skip_warmup, *kind)
-    if len(data_prefix) == 1:
-        return recipe.splits(data_prefix[0], splits_string, train_valid_test_num_samples)
-    prefixes, weights, sizes = get_datasets_weights_and_num_samples(data_prefix, train_valid_test_num_samples)
-    built = [recipe.splits(prefix, splits_string, own) for prefix, own in zip(prefixes, sizes, strict=True)]
-    blends: list[Any] = []
-    for at, (name, parts) in enumerate(zip(SPLIT_NAMES, zip(*built, strict=True), strict=True)):
-        lacking = [prefix for prefix, part in zip(prefixes, parts, strict=True) if part is None]
-        if 0 < len(lacking) < len(parts):
-            raise OptionError(
-                f"split {splits_string!r} leaves {lacking[0]} no {name} documents: "
-                f"give {name} a larger share, or take it out of the blend"
-            )
-        blends.append(None if lacking else BlendableDataset(parts, weights, sum(own[at] for own in sizes)))
-    return tuple(blends)
+    blend, fractions = blend_from(data_prefix), split_fractions(splits_string, legacy=True)
+    data = list(map(recipe.open, blend.names))
+    cuts = [split_ranges(fractions, len(one.doc_idx) - 1, legacy=True) for one in data]
+
+    def child(name: str, number: int, documents: range, size: int) -> Any:
+        return recipe.dataset(name, blend.names[number], data[number], size, documents)
+
+    return tuple(
+        build_legacy_split(name, blend, [cut[at] or range(0) for cut in cuts], size, partial(child, name))
+        for at, (name, size) in enumerate(zip(SPLIT_NAMES, train_valid_test_num_samples, strict=True))
+    )
 
 
 def build_dataset(

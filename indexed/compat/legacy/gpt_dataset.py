@@ -11,9 +11,9 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from indexed.compat.legacy import host, index_files
-from indexed.compat.legacy.blendable_dataset import BlendableDataset
+from indexed.compat.legacy.blendable_dataset import BlendableDataset, blend_from, build_legacy_split
 from indexed.compat.legacy.dataset_utils import (
-    get_datasets_weights_and_num_samples,
+    get_datasets_weights_and_num_samples,  # noqa: F401
     get_train_valid_test_split_,
 )
 from indexed.compat.legacy.index_files import TABLES
@@ -162,7 +162,7 @@ def get_indexed_dataset_(data_prefix: StrPath, data_impl: str, skip_warmup: bool
 
 def _build_split(
     name: str,
-    blend: Sequence[Any],
+    words: Sequence[Any],
     num_samples: int,
     *,
     open_data: Callable[[str], Any],
@@ -170,27 +170,19 @@ def _build_split(
     return_doc_ids: bool = False,
     **options: Any,
 ) -> GPTDataset | BlendableDataset | None:
-    """`blend` is `[prefix]` or `[weight, prefix, ...]`. `choose` picks this split from so many sequences."""
-    if isinstance(blend, str):
-        raise OptionError(f"data prefixes come as a list: pass [{blend!r}]")
-    if len(blend) == 1:
-        data = open_data(blend[0])
-        documents = choose(len(data))
-        if not documents:
+    """`words` is `[prefix]` or `[weight, prefix, ...]`. `choose` picks this split from so many sequences."""
+    blend = blend_from(words)
+    data = list(map(open_data, blend.names))
+    ranges = [choose(len(one)) for one in data]
+    if blend.weights is not None:
+        if not num_samples:
             return None
-        return GPTDataset(name, blend[0], documents, data, num_samples=num_samples, **options)
-    prefixes, weights, requests = get_datasets_weights_and_num_samples(blend, num_samples)
-    parts = [(prefix, data, choose(len(data))) for prefix in prefixes for data in [open_data(prefix)]]
-    empty = [prefix for prefix, _, documents in parts if not documents]
-    if not num_samples or len(empty) == len(parts):
-        return None
-    if empty:
-        raise OptionError(f"the {name} split of {empty[0]} is empty: raise its share, or leave that data out")
-    children = [
-        GPTDataset(name, prefix, documents, data, num_samples=n, return_doc_ids=return_doc_ids, **options)
-        for (prefix, data, documents), n in zip(parts, requests, strict=True)
-    ]
-    return BlendableDataset(children, weights, sum(requests), data_cache_path=options["data_cache_path"])
+        options["return_doc_ids"] = return_doc_ids
+
+    def child(number: int, documents: range, size: int) -> GPTDataset:
+        return GPTDataset(name, blend.names[number], documents, data[number], num_samples=size, **options)
+
+    return build_legacy_split(name, blend, ranges, num_samples, child, options["data_cache_path"])
 
 
 def _builder(
