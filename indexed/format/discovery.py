@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable
 from indexed.errors import MissingFileError, OptionError
 from indexed.format.paths import DATASET_ENDINGS, MASK_SUFFIX, bin_path, dataset_prefix, idx_path
 from indexed.storage.atomic import StrPath
+from indexed.storage.commit import was_interrupted
 from indexed.storage.places import folder_entries, is_bucket, is_file, matches, resolved
+from indexed.storage.s3 import is_url
 
 
 def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None = None) -> list[str]:
@@ -39,6 +41,15 @@ def has_any_file(prefix: str) -> bool:
     return not is_bucket(prefix) and any(map(is_file, _pair(prefix)))
 
 
+def refuse_interrupted(prefix: str) -> None:
+    """Explain why files of a dataset are missing, if a writer was replacing them."""
+    if not is_url(prefix) and was_interrupted(prefix.removesuffix(MASK_SUFFIX)):
+        raise MissingFileError(
+            f"{prefix} is being replaced, or its writer was interrupted. Nothing is lost: "
+            "wait for that command, or run it again"
+        )
+
+
 def _no_dataset(name: str) -> MissingFileError:
     return MissingFileError(f"{name} names no dataset: give a prefix, a folder of .bin/.idx files or a glob")
 
@@ -52,10 +63,12 @@ def _expand(name: str, output: StrPath | None) -> list[str]:
     else:
         prefixes = [found for found in _matching_prefixes(name) if not _is_output(found, output)]
     if not prefixes:
+        refuse_interrupted(prefix)
         raise _no_dataset(name)
     for found in prefixes:
         for path, partner in (_pair(found), _pair(found)[::-1]):
             if not is_file(path):
+                refuse_interrupted(found)
                 raise MissingFileError(
                     f"{path} is missing, so {partner} cannot be used: finish that dataset or move it away"
                 )

@@ -31,8 +31,12 @@ class TNTBuilder:
         self._path = absolute(out_file)
         self._prefix = self._path.removesuffix(".bin")
         self._writer = builder_writer(self._prefix)
-        self._staged = self._writer.stage(self._prefix, self._dtype)
-        self._tokens = self._staged.tokens
+        try:
+            self._staged = self._writer.stage(self._prefix, self._dtype)
+            self._tokens = self._staged.tokens
+        except BaseException:
+            self._writer.close()
+            raise
         self._shape_starts, self._starts, self._documents = (array("q", [0]) for _ in range(3))
         self._shapes = array("q")
 

@@ -113,8 +113,9 @@ class Staging:
         """Publish files or local folders, given as staged: final, and delete the paths in `remove`.
 
         A reader takes the files in `last`, such as an .idx, as proof that the others are complete. So
-        the old ones are removed first, and the new ones appear last, in the order given. `check` runs
-        once no other writer can commit, and may raise to refuse. `remove` is read after it.
+        the old ones are removed first, as are those in `remove` with the same ending, and the new ones appear
+        last, in the order given. `check` runs once no other writer can commit, and may raise to refuse.
+        `remove` is read after it.
 
         Staged files need not lie in `folder`. If a commit on a disk is undone, they return to their place.
         """
@@ -126,8 +127,10 @@ class Staging:
                 check()
             pairs = [*((None, path) for path in remove), *files.items(), *last.items()]
             moves = [self._move(n, staged, absolute(final)) for n, (staged, final) in enumerate(pairs)]
-            for move in moves[len(moves) - len(last) :]:
-                move.is_last = True
+            endings = {Path(final).suffix for final in last.values()}
+            for move, (staged, final) in zip(moves, pairs, strict=True):
+                move.is_last = Path(final).suffix in endings if staged is None else staged in last
+            moves.sort(key=lambda move: move.is_last)
             plan = _Plan(moves, mark_of([*files, *last]) if self._is_remote else None)
             try:
                 if self._is_remote:
@@ -331,7 +334,7 @@ def _upload(folder: Path, plan: _Plan, before_replacing: Callable[[], None] = la
     upload_together(
         {staged: move.final for staged, move in new if not move.is_last},
         commits={staged: move.final for staged, move in new if move.is_last},
-        stale=[move.final for move in plan.moves if move.old and not move.staged],
+        stale=[move.final for move in reversed(plan.moves) if move.old and not move.staged],
         mark=plan.mark or "",
         before_replacing=before_replacing,
     )

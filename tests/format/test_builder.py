@@ -12,9 +12,9 @@ from indexed.errors import FormatError, IndexedWarning, OptionError
 from indexed.format.builder import MMapIndexedDatasetBuilder as Builder
 from indexed.format.dtypes import MEGATRON_CODES, checked_cast, token_dtype, writable_dtype
 from indexed.format.index_writer import BLOCK_ITEMS, IndexSpool
-from indexed.format.paths import dataset_prefix, publish_dataset
+from indexed.format.paths import dataset_prefix
 from indexed.format.reader import MMapIndexedDataset
-from tests.format.files import as_lists, build, build_with_megatron, contents, write_mmap, write_pair
+from tests.format.files import as_lists, build, build_with_megatron, contents, write_mmap
 
 DOCUMENTS = st.lists(st.lists(st.lists(st.integers(0, 127), max_size=6), max_size=3), max_size=6)
 DTYPES = st.sampled_from([dtype.type for dtype in MEGATRON_CODES])
@@ -202,24 +202,10 @@ def test_a_prefix_is_found_from_either_file(tmp_path):
     assert dataset_prefix(odd) == dataset_prefix(f"{odd}.bin") == odd
 
 
-@pytest.mark.parametrize("renames", range(3))
-def test_an_interrupted_publish_leaves_no_index(tmp_path, monkeypatch, renames):
-    prefix = write_pair(tmp_path / "a", b"old", b"old")
-    staged = {name: tmp_path / name for name in ("staged_bin", "staged_idx", "staged_manifest")}
-    for path in staged.values():
-        path.write_bytes(b"new")
-    allowed = iter([os.replace] * renames)
-    monkeypatch.setattr(os, "replace", lambda *paths: next(allowed)(*paths))
-    with pytest.raises(StopIteration):
-        publish_dataset(prefix, **staged)
-    assert not (tmp_path / "a.idx").exists()
-
-
 @pytest.mark.parametrize(
     ("content", "stays"), [('{"version": 1, "written_by": "indexed 0.1.0"}', False), ('{"text": "a"}', True)]
 )
 def test_rebuilding_removes_a_stale_manifest_but_no_file_of_another_tool(tmp_path, content, stays):
     (tmp_path / "a.manifest").write_text(content)
-    with MMapIndexedDatasetBuilder(tmp_path / "a.bin") as builder:
-        builder.add_document([1], [1])
+    build(tmp_path / "a", [[[1]]])
     assert sorted(os.listdir(tmp_path)) == ["a.bin", "a.idx", *(["a.manifest"] if stays else [])]

@@ -1,0 +1,120 @@
+"""Every writer in the package, as tests/interruptions.py checks it. The two versions have the same sizes."""
+
+import json
+import os
+
+import numpy as np
+
+import indexed
+from indexed.compat.legacy.indexed_dataset import IndexedDatasetBuilder
+from tests.datasets import write_dataset
+from tests.interruptions import NEW, OLD, Writer
+
+
+def documents(version):
+    lengths = [3, 9, 4, 12] if version == NEW else [12, 4, 9, 3]
+    return [[[10 * version + number + 1] * length + [0]] for number, length in enumerate(lengths)]
+
+
+def command(*words):
+    """Unlike `main`, it lets errors and Ctrl-C through."""
+    from indexed.cli.main import _run
+
+    assert _run(list(map(str, words))) == 0
+
+
+def prepare_texts(inputs):
+    for version in (OLD, NEW):
+        texts = ["abcd"[number] * len(document[0]) for number, document in enumerate(documents(version))]
+        records = [json.dumps({"text": text, "title": text.upper()}) for text in texts]
+        (inputs / f"{version}.jsonl").write_text("\n".join(records))
+
+
+def prepare_datasets(inputs):
+    """Version OLD has a loss mask and a manifest, which NEW must remove. `masked` has a mask in both."""
+    prepare_texts(inputs)
+    for version in (OLD, NEW):
+        write_dataset(inputs / f"masked{version}", documents(version))
+        masks = [[[version] * len(sequence)] for (sequence,) in documents(version)]
+        write_dataset(inputs / f"masked{version}_loss_mask", masks, np.uint8)
+        options = {"tokenizer": "bytes", "append_eod": True, "workers": 1}
+        indexed.preprocess(inputs / f"{version}.jsonl", inputs / f"text{version}", **options)
+        indexed.preprocess(
+            inputs / f"{version}.jsonl", inputs / f"flat{version}", output_format="flat", **options
+        )
+
+
+def prepare_damaged(inputs):
+    prepare_datasets(inputs)
+    for version in (OLD, NEW):
+        os.truncate(inputs / f"masked{version}.bin", 60)
+
+
+def build(inputs, output, version):
+    write_dataset(output / "a", documents(version))
+
+
+def build_with_index_elsewhere(inputs, output, version):
+    with indexed.MMapIndexedDatasetBuilder(output / "a.bin") as builder:
+        for (sequence,) in documents(version):
+            builder.add_document(sequence, [len(sequence)])
+        builder.finalize(output / "indices/a.idx")
+
+
+def build_tnt(inputs, output, version):
+    builder = IndexedDatasetBuilder(str(output / "a.bin"))
+    for (sequence,) in documents(version):
+        builder.add_doc(sequence, [len(sequence)])
+    builder.finalize(str(output / "a.idx"))
+
+
+def merge(inputs, output, version):
+    names = ["masked0", "masked1"] if version == OLD else ["text0_text_document", "text1_text_document"]
+    indexed.merge([inputs / name for name in names], output / "a", force=True)
+
+
+def converter(source, name, **options):
+    def convert(inputs, output, version):
+        indexed.convert(inputs / source.format(version), output / name, force=True, **options)
+
+    return convert
+
+
+def repair(inputs, output, version):
+    command("repair", inputs / f"masked{version}", "--output-prefix", output / "a", "--force")
+
+
+def preprocessor(**options):
+    def preprocess(inputs, output, version):
+        source = inputs / f"{version}.jsonl"
+        indexed.preprocess(source, output / "a", tokenizer="bytes", workers=1, force=True, **options)
+
+    return preprocess
+
+
+def synthetic(inputs, output, version):
+    flags = f"--synthetic --seq-length 4 --max-tokens 40 --max-val-tokens 8 --vocab-size 99 --seed {version}"
+    command("preprocess", *flags.split(), "--output-prefix", output / "a", "--force")
+
+
+FLAT, NPY = {"proofs": (".bin",)}, {"proofs": ("meta.json",)}
+WRITERS = {
+    "builder": Writer(build),
+    "builder, index elsewhere": Writer(build_with_index_elsewhere),
+    "TNTIDX builder": Writer(build_tnt),
+    "merge": Writer(merge, prepare_datasets),
+    "convert to indexed": Writer(converter("masked{}", "a", to="indexed", eod=0), prepare_datasets),
+    "convert to flat": Writer(
+        converter("text{}_text_document", "a.bin", to="flat"), prepare_datasets, **FLAT
+    ),
+    "convert to npy": Writer(
+        converter("flat{}.bin", "a", to="npy", seq_length=4, val_fraction=0.3), prepare_datasets, **NPY
+    ),
+    "repair": Writer(repair, prepare_damaged),
+    "preprocess": Writer(preprocessor(json_keys=["text", "title"]), prepare_texts),
+    "preprocess to flat": Writer(preprocessor(output_format="flat"), prepare_texts, **FLAT),
+    "preprocess to npy": Writer(
+        preprocessor(output_format="npy", seq_length=4, val_fraction=0.3), prepare_texts, **NPY
+    ),
+    "synthetic": Writer(synthetic, **NPY),
+}
