@@ -2,17 +2,36 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from indexed.curriculum.files import metric_prefix, read_numbers, write_accumulated, write_per_sample
+from indexed.curriculum.files import (
+    RANKING,
+    RESULT_FILES,
+    SUM,
+    StampedFiles,
+    Table,
+    check_replaceable,
+    metric_prefix,
+    ranking_tables,
+    read_numbers,
+    recover,
+)
 from indexed.curriculum.measuring import Pass, Values, blanks
 from indexed.curriculum.metrics import FREQUENCIES, NEED_FREQUENCIES, Metric, built_in, check_fits
 from indexed.curriculum.parts import Part, all_parts, join_parts, write_part
 from indexed.curriculum.samples import TrainingSamples, read_batch
-from indexed.curriculum.stamps import describe_data, is_of_other_data, write_stamp
+from indexed.curriculum.stamps import (
+    STAMP_NAME,
+    SampleIdentity,
+    is_of_other_samples,
+    read_stamp,
+    result_stamp,
+)
 from indexed.errors import MissingFileError, OptionError
 from indexed.executors.base import Executor
 from indexed.executors.choice import choose_executor
@@ -26,6 +45,10 @@ def padded_size(vocab_size: int, multiple: int = VOCABULARY_MULTIPLE) -> int:
     return vocab_size + -vocab_size % multiple
 
 
+def _name_of(metric: str | Metric) -> str:
+    return metric.name if isinstance(metric, Metric) else metric
+
+
 @dataclass(frozen=True)
 class _Analysis:
     dataset: Any
@@ -34,6 +57,10 @@ class _Analysis:
     vocab_size: int | None
     batch_size: int
     progress: Callable[[int, int], Any] | None
+
+    @cached_property
+    def identity(self) -> SampleIdentity:
+        return SampleIdentity(self.dataset)
 
     @property
     def needs_frequencies(self) -> bool:
@@ -50,37 +77,71 @@ class _Analysis:
         # Each pass does all that it can: the rarities alone must wait for the frequencies.
         rarities = [metric for metric in self.asked if metric in NEED_FREQUENCIES]
         first = [metric for metric in self.asked if metric not in rarities]
+        if rarities and FREQUENCIES not in first:
+            first.append(FREQUENCIES)
+        self._prepare([*first, *rarities])
         results: Values = {}
-        for asked in (first + [FREQUENCIES] * (bool(rarities) and FREQUENCIES not in first), rarities):
-            if asked:
-                work = self.plan(asked, results.get(FREQUENCIES))
-                (values,) = work.run([range(len(self.dataset))], executor, self.progress)
-                results |= self._written(work, values)
+        metrics: list[Metric] = []
+        for asked in filter(None, (first, rarities)):
+            work = self.plan(asked, results.get(FREQUENCIES))
+            (values,) = work.run([range(len(self.dataset))], executor, self.progress)
+            results |= values
+            metrics += work.metrics
+        self._publish(metrics, results)
         return results
 
     def map(self, parts: Sequence[Part], executor: Executor) -> None:
-        work, data = self.plan(self.asked, self._stored_frequencies()), describe_data(self.dataset)
+        work, inputs = self.plan(self.asked, self._stored_frequencies()), self.identity.input_files()
+        for part, metric in product(parts, work.metrics):
+            check_replaceable(part.prefix(self.save, metric), inputs)
         for values, part in zip(
             work.run([p.samples for p in parts], executor, self.progress), parts, strict=True
         ):
             for metric in work.metrics:
-                write_part(self.save, data, metric, part, values[metric.name])
+                write_part(self.save, self.identity, metric, part, values[metric.name])
 
     def reduce(self, parts: Sequence[Part]) -> Values:
-        work, data = self.plan(self.asked, self._stored_frequencies()), describe_data(self.dataset)
-        values = {m.name: join_parts(self.save, data, m, parts, work.blank[m.name]) for m in work.metrics}
-        return self._written(work, values)
-
-    def _written(self, work: Pass, values: Values) -> Values:
-        for metric in work.metrics:
-            write = write_accumulated if metric.accumulate else write_per_sample
-            write_stamp(*write(self.save, metric.name, values[metric.name]), self.dataset)
+        self._prepare(self.asked)
+        work = self.plan(self.asked, self._stored_frequencies())
+        values = {
+            metric.name: join_parts(self.save, self.identity, metric, parts, work.blank[metric.name])
+            for metric in work.metrics
+        }
+        self._publish(work.metrics, values)
         return values
+
+    def _stamp_path(self, name: str) -> Path:
+        return Path(self.save, name, STAMP_NAME)
+
+    def _prepare(self, asked: Sequence[str | Metric]) -> None:
+        """Undo a commit that was killed, and refuse now what could not be written after the pass."""
+        inputs = self.identity.input_files()
+        for name in map(_name_of, asked):
+            recover(self._stamp_path(name))
+            for what in RESULT_FILES:
+                check_replaceable(metric_prefix(self.save, name, what), inputs)
+
+    def _publish(self, metrics: Sequence[Metric], values: Values) -> None:
+        """One commit for all metrics, since a rarity rests on the frequencies beside it."""
+        with StampedFiles(*(self._stamp_path(metric.name) for metric in metrics)) as files:
+            for metric in metrics:
+                result = values[metric.name]
+                tables = {SUM: Table(result, [len(result)])} if metric.accumulate else ranking_tables(result)
+                for what in RESULT_FILES:
+                    prefix = metric_prefix(self.save, metric.name, what)
+                    if what in tables:
+                        files.add_table(prefix, tables[what])
+                    else:  # An earlier metric of this name may have been of the other kind.
+                        files.remove_table(prefix)
+                stamped = tables[SUM if metric.accumulate else RANKING].numbers
+                files.add_stamp(self._stamp_path(metric.name), result_stamp(stamped, self.identity))
 
     def _stored_frequencies(self) -> np.ndarray | None:
         if not self.needs_frequencies:
             return None
-        prefix = metric_prefix(self.save, FREQUENCIES, "metric_value")
+        prefix = metric_prefix(self.save, FREQUENCIES, SUM)
+        recover(self._stamp_path(FREQUENCIES))
+        stamp = read_stamp(prefix)
         try:
             frequencies = read_numbers(prefix)
         except MissingFileError:
@@ -91,7 +152,7 @@ class _Analysis:
             raise OptionError(
                 f"{prefix} is for a vocabulary of {len(frequencies) - 1}, not {self.vocab_size}"
             )
-        if is_of_other_data(prefix, frequencies, self.dataset):
+        if is_of_other_samples(prefix, stamp, frequencies, self.identity):
             raise OptionError(
                 f"{prefix} is stale, as it counts other samples: map and reduce {FREQUENCIES} again, "
                 "or delete the measured.stamp beside it to use it all the same"
@@ -125,7 +186,7 @@ def analyze(
     check_local(save)
     save = Path(save).expanduser()
     asked = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
-    names = [metric.name if isinstance(metric, Metric) else metric for metric in asked]
+    names = list(map(_name_of, asked))
     if not names or len(set(names)) < len(names):
         raise OptionError(f"give each metric once, not {names}")
     if task not in (None, "map", "reduce"):

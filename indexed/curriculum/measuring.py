@@ -23,7 +23,7 @@ def blanks(dataset: Any, metrics: Sequence[Metric]) -> Values:
         batch = read_batch(dataset, np.arange(size))
         for metric in metrics:
             result = metric.measure(batch, size, found.get(metric.name))
-            found[metric.name] = np.zeros(len(result) * metric.accumulate, np.int64)
+            found[metric.name] = np.zeros(len(result) if metric.accumulate else 0, np.int64)
     return found
 
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexed.curriculum.files import read_numbers, write_items
+from indexed.curriculum.files import SUM, StampedFiles, Table, read_numbers, recover
 from indexed.curriculum.metrics import Metric
+from indexed.curriculum.stamps import SampleIdentity
 from indexed.errors import FormatError, IndexedWarning, MissingFileError
 from indexed.samples.data import array_digest
-from indexed.storage.atomic import StrPath, atomic_write
+from indexed.storage.atomic import StrPath
 
 _FAULTS_SHOWN = 10
 
@@ -24,7 +25,7 @@ class Part(NamedTuple):
     samples: range
 
     def prefix(self, save: StrPath, metric: Metric) -> str:
-        what = "metric_value" if metric.accumulate else "sample_to_metric"
+        what = SUM if metric.accumulate else "sample_to_metric"
         return str(
             Path(save, metric.name, f"worker{self.worker}_thread{self.thread}", f"{metric.name}_{what}")
         )
@@ -43,29 +44,34 @@ def all_parts(samples: int, workers: int, threads: int) -> list[Part]:
     ]
 
 
-def _stamp(data: str, metric: Metric, part: Part, values: np.ndarray) -> dict[str, Any]:
+def _stamp(identity: SampleIdentity, metric: Metric, part: Part, values: np.ndarray) -> dict[str, Any]:
+    """The fields that a reduce compares one by one."""
     return {
         "version": 1,
-        "data": data,
+        "data": identity.class_key,
         "range of samples": [part.samples.start, part.samples.stop],
         "metric": metric.version,
         "content": array_digest(values.astype(np.int64, copy=False)),
     }
 
 
-def write_part(save: StrPath, data: str, metric: Metric, part: Part, values: np.ndarray) -> None:
+def write_part(
+    save: StrPath, identity: SampleIdentity, metric: Metric, part: Part, values: np.ndarray
+) -> None:
     prefix = part.prefix(save, metric)
-    # The stamp comes first and covers the content, so a kill between the two leaves a stale part.
-    with atomic_write(f"{prefix}.stamp") as file:
-        file.write(json.dumps(_stamp(data, metric, part, values)).encode())
-    write_items(
-        prefix, values, [len(values)] if metric.accumulate else np.ones(len(values), np.int32), wide=True
-    )
+    stamp = _stamp(identity, metric, part, values) | {"samples": identity.record}
+    lengths = [len(values)] if metric.accumulate else np.ones(len(values), np.int32)
+    with StampedFiles(Path(f"{prefix}.stamp")) as files:
+        files.add_table(prefix, Table(values, lengths, always_int64=True))
+        files.add_stamp(Path(f"{prefix}.stamp"), json.dumps(stamp).encode())
 
 
-def _read_part(save: StrPath, data: str, metric: Metric, part: Part, size: int) -> np.ndarray | str:
+def _read_part(
+    save: StrPath, identity: SampleIdentity, metric: Metric, part: Part, size: int
+) -> np.ndarray | str:
     """The part's values, or what is wrong with it."""
     prefix = part.prefix(save, metric)
+    recover(f"{prefix}.stamp")
     try:
         values = read_numbers(prefix)
         stamp = dict(json.loads(path.read_bytes())) if (path := Path(f"{prefix}.stamp")).exists() else None
@@ -79,19 +85,21 @@ def _read_part(save: StrPath, data: str, metric: Metric, part: Part, size: int) 
         )
         warnings.warn(message, IndexedWarning, stacklevel=2)
     elif fields := [
-        name for name, value in _stamp(data, metric, part, values).items() if stamp.get(name) != value
+        name for name, value in _stamp(identity, metric, part, values).items() if stamp.get(name) != value
     ]:
         return f"is stale: its {fields[0]} differs"
+    elif identity.contradicts(stamp.get("samples", {})):
+        return "is stale: its data differs"
     return values if len(values) == size else f"is stale: it has {len(values)} values, not {size}"
 
 
 def join_parts(
-    save: StrPath, data: str, metric: Metric, parts: Sequence[Part], blank: np.ndarray
+    save: StrPath, identity: SampleIdentity, metric: Metric, parts: Sequence[Part], blank: np.ndarray
 ) -> np.ndarray:
     joined = blank.copy() if metric.accumulate else np.empty(parts[-1].samples.stop, np.int64)
     faults = []
     for part in parts:
-        values = _read_part(save, data, metric, part, len(blank if metric.accumulate else part.samples))
+        values = _read_part(save, identity, metric, part, len(blank if metric.accumulate else part.samples))
         if isinstance(values, str):
             redo = f"`worker_id={part.worker}` `specific_threads={part.thread}`"
             faults.append(f"{Path(part.prefix(save, metric)).parent} {values} (map it again with {redo})")

@@ -7,26 +7,24 @@ import numpy as np
 
 from indexed.curriculum.files import MERGED, open_numbers, read_numbers
 from indexed.curriculum.pacing import required
-from indexed.curriculum.stamps import is_of_other_data
+from indexed.curriculum.stamps import SampleIdentity, is_of_other_samples, read_stamp
 from indexed.errors import OptionError
 from indexed.format.paths import dataset_prefix
 from indexed.samples.data import array_digest
+from indexed.storage.places import absolute
 
 
 class Ranking:
     """The sample numbers from easy to hard. A difficulty admits the first so many."""
 
-    def __init__(self, config: Mapping[str, Any], samples: int, dataset: Any) -> None:
-        prefix = dataset_prefix(required(config, "index_to_sample_path"))
+    def __init__(self, config: Mapping[str, Any], samples: int, identity: SampleIdentity | None) -> None:
+        prefix = dataset_prefix(absolute(required(config, "index_to_sample_path")))
+        stamp = read_stamp(prefix)
         self.order = read_numbers(prefix)
         if len(self.order) != samples or not 0 <= self.order.min() <= self.order.max() < samples:
             raise OptionError(
                 f"{prefix} ranks {len(self.order):,} samples, numbered up to {self.order.max(initial=0):,}, "
                 f"but the dataset has {samples:,}: analyze it with the same options as training uses"
-            )
-        if is_of_other_data(prefix, self.order, dataset):
-            raise OptionError(
-                f"{prefix} ranks other samples: analyze with the same data, seed and options as training uses"
             )
         self._high, self._values = required(config, "max_difficulty"), None
         self.digest = array_digest(self.order.astype(np.int64))
@@ -43,6 +41,13 @@ class Ranking:
             self.digest += array_digest(self._values) + array_digest(self._ends)
         elif kind != "percentile":
             raise OptionError(f"difficulty_type must be value or percentile, not {kind!r}")
+        if read_stamp(prefix) != stamp:
+            raise OptionError(f"{prefix} was replaced while it was read: wait for the analysis to end")
+        if identity is not None and is_of_other_samples(prefix, stamp, self.order, identity):
+            raise OptionError(
+                f"{prefix} ranks other samples: analyze with the same data, seed and options as training "
+                "uses, or give the sampler the dataset's length to use this ranking all the same"
+            )
 
     def admitted(self, difficulty: int) -> int:
         if self._values is not None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from indexed.curriculum.pacing import Pacing, required
 from indexed.curriculum.ranking import Ranking
+from indexed.curriculum.stamps import SampleIdentity
 from indexed.curriculum.stream import Stream
 from indexed.errors import OptionError
 from indexed.samples.base import whole_number
@@ -53,12 +54,14 @@ class CurriculumSampler:
         }
         if not metrics:
             raise OptionError("a curriculum needs at least one metric")
+        has_items = isinstance(dataset_or_length, Sized) and hasattr(dataset_or_length, "__getitem__")
+        identity = SampleIdentity(dataset_or_length) if has_items else None
         self._pacings, rankings = {}, {}
         for name, config in metrics.items():
             try:
                 self._pacings[name] = Pacing(config)
                 if required(config, "clustering_type") != "single_cluster":
-                    rankings[name] = Ranking(config, length, dataset_or_length)
+                    rankings[name] = Ranking(config, length, identity)
                     self._order[f"ranking by {name}"] = content_key(rankings[name].digest)
             except OptionError as error:
                 raise OptionError(f"curriculum metric {name}: {error}") from None

@@ -28,27 +28,27 @@ class _Batched(SampleDataset):
         return {key: np.stack([item[key] for item in items]) for key in items[0]}
 
 
-class _GPTTexts(_Batched):
+class GPTTexts(_Batched):
     def __init__(self, data: Data, *, epochs: int | None, **options: Any) -> None:
         self.data = data
-        self._windows = Windows(data, exact_epochs=epochs, **options)
-        self.fingerprint = self._windows.fingerprint
+        self.windows = Windows(data, exact_epochs=epochs, **options)
+        self.fingerprint = self.windows.fingerprint
 
     @staticmethod
     def splittable_count(data: Data) -> int:
         return len(data)
 
     def __len__(self) -> int:
-        return len(self._windows)
+        return len(self.windows)
 
     def __getitem__(self, index: int) -> Item:
-        return {"text": self._windows.read(index)}
+        return {"text": self.windows.read(index)}
 
     def batch(self, indices: np.ndarray) -> Batch:
-        return {"text": self._windows.read_many(indices)}
+        return {"text": self.windows.read_many(indices)}
 
 
-class _BERTTexts(_Batched):
+class BERTTexts(_Batched):
     def __init__(
         self,
         data: Data,
@@ -86,12 +86,16 @@ class _BERTTexts(_Batched):
         )
         self.fingerprint = self._map.key
 
+    @property
+    def sample_index(self) -> np.ndarray:
+        return self._map["sample_index"]
+
     def __len__(self) -> int:
-        return len(self._map["sample_index"])
+        return len(self.sample_index)
 
     def __getitem__(self, index: int) -> Item:
         at = self._position(index)
-        first, end, target = self._map["sample_index"][at].tolist()
+        first, end, target = self.sample_index[at].tolist()
         sentences = [self.data[number] for number in range(first, end)]
         tokens = bert_layout(
             sentences, target, self._vocabulary, mt19937(self._seed + at), pairs=self._pairs
@@ -133,7 +137,7 @@ class TrainingSamples(_Batched):
             whole_number("num_samples", num_samples, at_least=1)
         if epochs is not None:
             whole_number("epochs", epochs, at_least=1)
-        kind = _GPTTexts if data_type == "GPT" else _BERTTexts
+        kind = GPTTexts if data_type == "GPT" else BERTTexts
         legacy = generation == "legacy"
         planned = plan_splits(kind, data, split=split, num_samples=(num_samples, 0, 0), legacy=legacy)[0]
         if planned is None:
@@ -144,8 +148,8 @@ class TrainingSamples(_Batched):
             tokenizer = masking_tokenizer(tokenizer, first)
             options |= {"tokenizer": tokenizer, "pairs": bool(classification_head)}
             options["short_seq_probability"] = short_seq_probability
-        self._samples: Any = build_split(kind, *planned, cache_dir, True, options)
-        self.fingerprint = self._samples.fingerprint
+        self.samples: Any = build_split(kind, *planned, cache_dir, True, options)
+        self.fingerprint = self.samples.fingerprint
         self.reads_without_gil = data_type == "GPT" and all(
             data.tokens is not None for data in planned[1].data
         )
@@ -156,13 +160,13 @@ class TrainingSamples(_Batched):
         )
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return len(self.samples)
 
     def __getitem__(self, index: int) -> Item:
         return {key: rows[0] for key, rows in self.batch(np.array([self._position(index)])).items()}
 
     def batch(self, indices: np.ndarray) -> Batch:
-        blend = self._samples
+        blend = self.samples
         if not isinstance(blend, BlendedDataset):
             return blend.batch(indices)
         owners, numbers = blend.dataset_index[indices], blend.dataset_sample_index[indices]

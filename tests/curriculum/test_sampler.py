@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from indexed.curriculum import CurriculumSampler
-from indexed.curriculum.files import write_per_sample
+from indexed.curriculum.files import ranking_tables
 from indexed.errors import OptionError
 from tests import deepspeed_oracle as oracle
 from tests.resuming import check_resumes_at_every_step
@@ -23,7 +23,9 @@ SCHEDULES = {
 def metric(tmp_path_factory):
     folder = tmp_path_factory.mktemp("analysis")
     for seed, (name, top) in enumerate({"a": 100, "b": 100, "wide": 900}.items()):
-        write_per_sample(folder, name, np.random.default_rng(seed).integers(top, size=SAMPLES))
+        (folder / name).mkdir()
+        for what, table in ranking_tables(np.random.default_rng(seed).integers(top, size=SAMPLES)).items():
+            table.write(folder / name / f"{name}_{what}")
 
     def config(name="a", kind="value", schedule="fixed_linear", **changes):
         return {
