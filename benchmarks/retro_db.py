@@ -9,7 +9,8 @@ import indexed
 from benchmarks.harness import Row, Setting, best_seconds, speedup
 from indexed.retro import Project
 from indexed.retro.chunks import ChunkTable
-from indexed.retro.db import build_db
+from indexed.retro.db import build_db, db_changes
+from indexed.retro.publishing import publish
 from tests import models, retro_oracle
 
 
@@ -20,7 +21,8 @@ def rows(setting: Setting, tokens: int = 12_000_000) -> Iterator[Row]:
 
     def build() -> ChunkTable:
         shutil.rmtree(folder, ignore_errors=True)
-        build_db(project := Project(folder, prefix, seq_length=2048, split="1", bert_tokenizer=bert))
+        project = Project(folder, prefix, seq_length=2048, split="1", bert_tokenizer=bert)
+        publish(project, db_changes(project, build_db(project) or []))
         return ChunkTable(project)
 
     chunks = build().rows[:, 1:].copy()  # Fills the cache, as any first run does.

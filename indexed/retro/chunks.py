@@ -41,10 +41,13 @@ def database_key(project: Project) -> str:
 
 
 class ChunkTable:
-    """The "train", "valid" or "sampled" chunks. A chunk's id is its row in the train table."""
+    """The "train", "valid" or "sampled" chunks. A chunk's id is its row in the train table.
 
-    def __init__(self, project: Project, name: str = "train") -> None:
-        self.project, self.path = project, table_path(project, name)
+    `path` is for a table that is not published yet.
+    """
+
+    def __init__(self, project: Project, name: str = "train", path: Path | None = None) -> None:
+        self.project, self.path = project, path or table_path(project, name)
         self.key = stored_key(self.path) or ""
         if not self.key.startswith(database_key(project)):
             state = "was made with other data or settings" if self.path.exists() else "does not exist"

@@ -22,10 +22,12 @@ class RetroDataset(SampleDataset):
     ) -> None:
         self.num_neighbors = whole_number("num_neighbors", num_neighbors, at_least=1)
         self.num_retrieved_chunks = whole_number("num_retrieved_chunks", num_retrieved_chunks, at_least=1)
-        self.project = Project.read(folder)
+        config = read_config(folder)  # Only once, as another build may replace it.
+        self.project = Project.from_config(folder, config)
         self._chunks = ChunkTable(self.project)
+        self._chunk_count = len(self._chunks)  # This maps the table, so a later build does not disturb it.
         self._queries = Queries(self.project, split)
-        name = read_config(folder).get("retro_neighbor_dirs", {}).get(split)
+        name = config.get("retro_neighbor_dirs", {}).get(split)
         if name is None:
             raise MissingFileError(f"{folder} has no neighbours for the {split} split: run query-neighbors")
         self._blocks = self._queries.blocks_named(name)
@@ -45,7 +47,7 @@ class RetroDataset(SampleDataset):
         # A blend rounds its size up, so the last few items have no neighbours of their own.
         sample = self._position(index) % self._queries.sample_count
         found = self._neighbors(sample)[:, :, None]
-        ids = np.where(found < 0, -1, (found + np.arange(self.num_retrieved_chunks)) % len(self._chunks))
+        ids = np.where(found < 0, -1, (found + np.arange(self.num_retrieved_chunks)) % self._chunk_count)
         tokens = np.full((*ids.shape, self.project.chunk_length), self.project.eod, np.int64)
         tokens[ids >= 0] = self._chunks.tokens(ids[ids >= 0])
         owner, number = self._queries.blend.locate(sample)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,13 @@ import numpy as np
 from indexed.errors import OptionError
 from indexed.executors.base import Executor
 from indexed.format.shards import Shard
-from indexed.retro.blocks import Blocks, OnBlocks, open_hdf5, stored_key, write_hdf5
+from indexed.retro.blocks import Blocks, OnBlocks, stored_key, write_hdf5
 from indexed.retro.chunks import database_key, table_path
 from indexed.retro.db_blocks import Chunking, individual_blocks
 from indexed.retro.db_text import ChunkDecoder
 from indexed.retro.project import Project
+from indexed.retro.publishing import Changes, work_folder, work_root
 from indexed.samples.base import whole_number
-from indexed.storage.atomic import atomic_write
 from indexed.storage.cache import content_key
 from indexed.text.engines import choose_engine
 
@@ -32,7 +33,7 @@ def build_db(
     validate: float | None = None,
     progress: OnBlocks | None = None,
 ) -> list[Info] | None:
-    """Make what is missing, and return each dataset's counts.
+    """Make what is missing, in work folders, and return each dataset's counts.
 
     `ntrain` is the size of the sampled table, or a function from the number of train chunks to a size to
     aim for. None takes them all. A `shard` makes only its own blocks, and `validate` only checks that
@@ -65,15 +66,15 @@ def merge_db(project: Project, *, ntrain: TrainingSize = None) -> list[Info]:
     sampled = _sampled_counts(infos, ntrain)
     for info, count in zip(infos, sampled, strict=True):
         info["n_chunks_sampled"] = count
-    key = database_key(project)
     tables = {
-        "sampled": (key + content_key(sampled), [range(count) for count in sampled]),
-        "valid": (key, [range(info["n_chunks_train"], info["n_chunks"]) for info in infos]),
-        "train": (key, [range(info["n_chunks_train"]) for info in infos]),
+        "sampled": [range(count) for count in sampled],
+        "valid": [range(info["n_chunks_train"], info["n_chunks"]) for info in infos],
+        "train": [range(info["n_chunks_train"]) for info in infos],
     }
-    for name, (table_key, parts) in tables.items():
-        if stored_key(path := table_path(project, name)) != table_key:
-            with write_hdf5(path, table_key) as file:
+    for name, parts in tables.items():
+        key, path = _table_key(project, name, infos), find_table(project, name, infos)
+        if stored_key(path) != key:
+            with write_hdf5(path, key) as file:
                 count = sum(map(len, parts))
                 _fill(file.create_dataset("chunks", (count, 5), np.uint32), _chunk_rows(all_blocks, parts))
                 file["n_written"] = np.array([count], np.uint64)
@@ -81,16 +82,46 @@ def merge_db(project: Project, *, ntrain: TrainingSize = None) -> list[Info]:
                     ends = [info["n_docs_train"] for info in infos]
                     offsets = file.create_dataset("doc_offsets", (sum(ends), 3), np.uint64)
                     _fill(offsets, _offset_rows(all_blocks, ends))
-    with atomic_write(project.db_dir / "indexed_dataset_infos.json") as file:
-        file.write(json.dumps(infos, indent=4).encode())
     return infos
+
+
+def _table_key(project: Project, name: str, infos: list[Info]) -> str:
+    if name == "sampled":
+        return database_key(project) + content_key([info["n_chunks_sampled"] for info in infos])
+    return database_key(project)
+
+
+def find_table(project: Project, name: str, infos: list[Info] | None) -> Path:
+    """The published table if it fits `infos`, or if there are none. Else its place in a work folder."""
+    final = table_path(project, name)
+    if infos is None or stored_key(final) == (key := _table_key(project, name, infos)):
+        return final
+    return work_folder(project, "db-build", key) / final.name
+
+
+def has_unpublished_db(project: Project) -> bool:
+    """Whether a run that did not finish has left a whole database for this project's settings."""
+    is_begun = work_root(project, "db-build").exists()
+    return is_begun and not any(blocks.missing() for blocks in individual_blocks(project))
+
+
+def db_changes(project: Project, infos: list[Info]) -> Changes:
+    """What publishes the database that `merge_db` described with `infos`."""
+    text = json.dumps(infos, indent=4).encode()
+    changes = Changes(texts={project.db_dir / "indexed_dataset_infos.json": text})
+    for blocks in individual_blocks(project):
+        changes |= blocks.changes()
+    for name in ("sampled", "valid", "train"):
+        if (path := find_table(project, name, infos)) != table_path(project, name):
+            changes.moves[path] = table_path(project, name)
+    return changes
 
 
 def _count(blocks: Blocks, train_documents: int) -> Info:
     blocks.require("db-build")
     valid = train = invalid = 0
     for block in blocks:
-        with open_hdf5(block.path) as file:
+        with blocks.open(block) as file:
             valid += len(file["chunks_valid"])
             invalid += len(file["chunks_invalid"])
             if block.start < train_documents:

@@ -1,15 +1,17 @@
 """Cutting a dataset's documents into chunks, a block at a time."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from indexed.retro.blocks import Block, Blocks
+from indexed.retro.blocks import Block, Blocks, stored_key
 from indexed.retro.chunks import read_chunks
 from indexed.retro.db_text import BertLengths, ChunkDecoder
 from indexed.retro.project import Project
+from indexed.retro.publishing import work_folder
 from indexed.samples.data import Data
 from indexed.storage.cache import content_key
 from indexed.text.engines import EngineChoice
@@ -19,13 +21,26 @@ _BATCH_TOKENS = 1 << 18
 
 def individual_blocks(project: Project) -> list[Blocks]:
     """The blocks of each dataset of the blend."""
-    found = []
+    found: list[Blocks] = []
+    root, size = project.db_dir / "individual", project.doc_block_size
+    # A dataset that was renamed or moved finds its blocks by their key.
+    first_blocks = {(path.name, stored_key(path)): path.parent for path in _first_blocks(root)}
+    repeats: Counter[str] = Counter()
     for prefix, data, data_key in zip(project.data, project.datasets, project.data_keys, strict=True):
         # An absolute prefix would lead out of the project.
         name = f"{Path(prefix).name}-{content_key(prefix)[:8]}" if Path(prefix).is_absolute() else prefix
         key = content_key([data_key, project.tokenizer_facts, project.chunk_length])
-        found.append(Blocks(project.db_dir / "individual" / name, len(data), project.doc_block_size, key))
+        repeats[key] += 1  # Two datasets with the same tokens each need their own files.
+        work = work_folder(project, "db-build", [key, size, repeats[key]])
+        blocks = Blocks(root / name, len(data), size, key, work)
+        if len(blocks):
+            blocks = replace(blocks, copy=first_blocks.get((blocks.holding(0).path.name, key)))
+        found.append(blocks)
     return found
+
+
+def _first_blocks(root: Path) -> list[Path]:
+    return [path for path in root.rglob("0*-*.hdf5") if not path.name.partition("-")[0].strip("0")]
 
 
 def cut_documents(data: Data, documents: np.ndarray, chunk_length: int, eod: int) -> np.ndarray:

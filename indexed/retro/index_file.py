@@ -26,6 +26,9 @@ class IndexFile:
         with open_hdf5(self._record) as file:
             return file[name][()]
 
+    def moves_to(self, other: "IndexFile") -> dict[Path, Path]:
+        return {self.path: other.path, self._record: other._record}
+
     def read(self) -> Any:
         try:
             return load_faiss().read_index(str(self.path))

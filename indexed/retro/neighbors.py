@@ -2,17 +2,18 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from indexed.errors import IndexedWarning
-from indexed.retro.blocks import Block
+from indexed.retro.blocks import Block, Blocks
 from indexed.retro.index import ChunkIndex, RunBlocks
 from indexed.retro.index_kinds import set_effort
+from indexed.retro.publishing import work_folder
 from indexed.retro.queries import Queries, QueryBatch
 
-_MOSTLY = 0.5
+_WARN_ABOVE_SHARE = 0.5
 
 
 def _is_own(sequences: np.ndarray, batch: QueryBatch, document_edges: dict[int, np.ndarray]) -> np.ndarray:
@@ -56,19 +57,20 @@ class _Searching:
         }
 
 
-def query_neighbors(index: ChunkIndex, queries: Queries, run: RunBlocks) -> str:
-    """Returns the name of the split's folder."""
+def query_neighbors(index: ChunkIndex, queries: Queries, run: RunBlocks) -> Blocks:
+    """Returns the split's blocks."""
     counts = [index.settings.query_num_neighbors_query, index.settings.query_num_neighbors_save]
     blocks = queries.neighbor_blocks(
         [index.added.key, int(index.added.fact("digest")), index.effort(), counts]
     )
+    blocks = replace(blocks, work=work_folder(index.project, "query-neighbors", blocks.key))
     if run(blocks, _Searching(index, queries)):
         lacking = np.mean(blocks.read(blocks.holding(0), "neighbors")[:, 0] < 0)
-        if lacking > _MOSTLY:
+        if lacking > _WARN_ABOVE_SHARE:
             warnings.warn(
                 f"{lacking:.0%} of the first {queries.split} chunks have no neighbour outside their own "
                 "documents: raise `query_num_neighbors_query`, or use more and shorter documents",
                 IndexedWarning,
                 stacklevel=2,
             )
-    return blocks.folder.name
+    return blocks

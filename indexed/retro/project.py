@@ -11,6 +11,7 @@ from typing import Any
 from indexed.errors import FormatError, MissingFileError, OptionError, TokenizerError
 from indexed.format.paths import dataset_exists, dataset_prefix
 from indexed.order.blend import check_weights
+from indexed.order.blend_spec import blend_of, parse_blend
 from indexed.order.gpt import count_tokens
 from indexed.order.split import SPLIT_NAMES, split_fractions, split_ranges
 from indexed.samples.base import whole_number
@@ -23,8 +24,9 @@ from indexed.samples.data import (
     shards_of,
 )
 from indexed.storage.array_cache import cache_folders
-from indexed.storage.atomic import StrPath, atomic_write, check_local
+from indexed.storage.atomic import StrPath, check_local
 from indexed.storage.cache import content_key
+from indexed.storage.commit import was_interrupted
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 from indexed.tokenizer_identity import MadeWith, TokenizerIdentity, tokenizer_mismatch
@@ -64,14 +66,14 @@ class Project:
 
     def __post_init__(self) -> None:
         check_local(self.folder)
-        settle = vars(self).update
-        settle(folder=Path(self.folder).expanduser().absolute())
+        set_fields = vars(self).update  # The class is frozen.
+        set_fields(folder=Path(self.folder).expanduser().absolute())
         for name in ("seq_length", "chunk_length", "block_size", "doc_block_size"):
-            settle({name: whole_number(name, getattr(self, name), at_least=1, below=2**31 - 1)})
-        settle(seed=whole_number("seed", self.seed, at_least=0, below=2**32))
+            set_fields({name: whole_number(name, getattr(self, name), at_least=1, below=2**31 - 1)})
+        set_fields(seed=whole_number("seed", self.seed, at_least=0, below=2**32))
         for name in ("train_samples", *_EVALUATION):
             if (value := getattr(self, name)) is not None:
-                settle({name: whole_number(name, value, at_least=0 if name == "eval_iters" else 1)})
+                set_fields({name: whole_number(name, value, at_least=0 if name == "eval_iters" else 1)})
         if self.seq_length % self.chunk_length:
             raise OptionError(
                 f"the sequence length {self.seq_length} is no multiple of the chunk length "
@@ -81,21 +83,28 @@ class Project:
             raise OptionError(f"split {self.split!r} leaves no training documents to retrieve from")
         if self.eval_iters and None in (self.eval_interval, self.global_batch_size):
             raise OptionError("`eval_iters` needs `eval_interval` and `global_batch_size`")
-        settle(tokenizer=_arguments(self.tokenizer), bert_tokenizer=_arguments(self.bert_tokenizer))
-        settle(cache_dir=self.cache_dir and os.path.abspath(os.path.expanduser(self.cache_dir)))
-        names, weights = _blend(self.data)
+        set_fields(
+            tokenizer=_tokenizer_arguments(self.tokenizer),
+            bert_tokenizer=_tokenizer_arguments(self.bert_tokenizer),
+        )
+        set_fields(cache_dir=self.cache_dir and os.path.abspath(os.path.expanduser(self.cache_dir)))
+        is_list = isinstance(self.data, list | tuple)
+        names, weights = parse_blend(self.data, strict=True) if is_list else blend_of(self.data)
+        if not self.data:
+            raise OptionError("no datasets were given: set `data`")
         prefixes = [self._locate(name) for name in names]
         if len(set(prefixes)) < len(prefixes):
             raise OptionError(f"{max(prefixes, key=prefixes.count)} is in the blend twice: add its weights")
-        settle(data=dict.fromkeys(prefixes))
+        set_fields(data=dict.fromkeys(prefixes))
         if weights is None:
             sizes = [count_tokens(one.sequence_lengths, range(len(one))) for one in self.datasets]
             weights = [size / max(1, sum(sizes)) for size in sizes]
         check_weights(weights, prefixes)
-        settle(data=dict(zip(prefixes, map(float, weights), strict=True)))
+        set_fields(data=dict(zip(prefixes, map(float, weights), strict=True)))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "datasets"}
+    @property
+    def config_path(self) -> Path:
+        return self.folder / "config.json"
 
     @property
     def db_dir(self) -> Path:
@@ -177,7 +186,7 @@ class Project:
         _, valid, test = (self.eval_iters * batch if share else 0 for share in split_fractions(self.split))
         return {"train": train, "valid": evaluations * valid, "test": test}
 
-    def write_config(self, neighbor_dirs: Mapping[str, str | None] | None = None) -> None:
+    def config_text(self, neighbor_dirs: Mapping[str, str | None] | None = None) -> bytes:
         """`neighbor_dirs` names each split's folder under query/. Without it, saved ones that fit stay."""
         tokenizers = self.tokenizer_facts
         queries = content_key(
@@ -185,7 +194,7 @@ class Project:
             + [getattr(self, name) for name in _SAVED_AS_GPT]
         )
         if neighbor_dirs is None:
-            saved = read_config(self.folder) if (self.folder / "config.json").exists() else {}
+            saved = read_config(self.folder) if self.config_path.exists() else {}
             # Megatron's reader would pair the new samples with the old neighbours.
             is_current = saved.get("indexed", {}).get("queries") == queries
             neighbor_dirs = saved.get("retro_neighbor_dirs", {}) if is_current else {}
@@ -207,12 +216,10 @@ class Project:
             "retro_neighbor_dirs": {split: neighbor_dirs.get(split) for split in SPLIT_NAMES},
             "indexed": {"settings": settings, "tokenizer_facts": tokenizers, "queries": queries},
         }
-        with atomic_write(self.folder / "config.json") as file:
-            file.write(json.dumps(config, indent=4, sort_keys=True).encode())
+        return json.dumps(config, indent=4, sort_keys=True).encode()
 
     @classmethod
-    def read(cls, folder: StrPath) -> "Project":
-        config = read_config(folder)
+    def from_config(cls, folder: StrPath, config: Mapping[str, Any]) -> "Project":
         try:
             settings, facts = config["indexed"]["settings"], config["indexed"]["tokenizer_facts"]
             for name in ("tokenizer", "bert_tokenizer"):
@@ -247,6 +254,10 @@ class Project:
 def read_config(folder: StrPath) -> dict[str, Any]:
     path = Path(folder, "config.json").expanduser()
     if not path.is_file():
+        if was_interrupted(path):
+            raise MissingFileError(
+                f"a build is replacing {path}, or was killed while it did: wait for it, or run it again"
+            )
         raise MissingFileError(f"{path} does not exist: build the Retro project first")
     try:
         return dict(json.loads(path.read_bytes()))
@@ -254,7 +265,7 @@ def read_config(folder: StrPath) -> dict[str, Any]:
         raise FormatError(f"{path} is damaged ({error}): delete it and build again") from None
 
 
-def _arguments(tokenizer: Any) -> dict[str, Any] | None:
+def _tokenizer_arguments(tokenizer: Any) -> dict[str, Any] | None:
     """For `load_tokenizer`, as JSON."""
     if tokenizer is None:
         return None
@@ -265,19 +276,3 @@ def _arguments(tokenizer: Any) -> dict[str, Any] | None:
         if given.get(name) not in (None, "bytes") and os.path.exists(path := os.path.expanduser(given[name])):
             given[name] = os.path.abspath(path)
     return given
-
-
-def _blend(data: Any) -> tuple[list[Any], list[Any] | None]:
-    if isinstance(data, str | os.PathLike):
-        return [data], None
-    if not data:
-        raise OptionError("no datasets were given: set `data`")
-    if isinstance(data, Mapping):
-        return list(data), list(data.values())
-    try:
-        weights = [float(word) for word in data[::2]]
-    except (ValueError, TypeError):
-        return list(data), None
-    if len(data) % 2:
-        raise OptionError(f"the blend {' '.join(map(str, data))} ends in a weight: add its prefix")
-    return list(data[1::2]), weights

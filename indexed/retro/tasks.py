@@ -14,27 +14,27 @@ from indexed.executors.base import Executor, Task
 from indexed.executors.choice import choose_executor
 from indexed.format.shards import Shard
 from indexed.retro.blocks import Blocks, OnBlocks
-from indexed.retro.db import build_db, merge_db
+from indexed.retro.db import Info, build_db, db_changes, has_unpublished_db, merge_db
 from indexed.retro.embedder import DEFAULT_MODEL, Embedder, EmbeddingFunction, Encoder
 from indexed.retro.index import ChunkIndex
 from indexed.retro.index_kinds import load_faiss
 from indexed.retro.index_settings import IndexSettings
 from indexed.retro.neighbors import query_neighbors
 from indexed.retro.project import Project
+from indexed.retro.publishing import TASKS, Changes, building, publish
 from indexed.retro.queries import Queries
 
 log = logging.getLogger(__name__)
 
-TASKS = ("db-build", "index-train", "index-add", "query-neighbors")
-_MEANINGS = {task: (task,) for task in TASKS} | {"index-build": TASKS[1:3], "build": TASKS}
+_TASKS_BY_NAME = {task: (task,) for task in TASKS} | {"index-build": TASKS[1:3], "build": TASKS}
 
 
 def _task_list(tasks: str | Sequence[str]) -> list[str]:
     names = [name.strip() for name in (tasks.split(",") if isinstance(tasks, str) else tasks)]
     for name in names or [""]:
-        if name not in _MEANINGS:
-            raise OptionError(f"`tasks` has no task {name!r}: use {', '.join(_MEANINGS)}")
-    return [task for task in TASKS if any(task in _MEANINGS[name] for name in names)]
+        if name not in _TASKS_BY_NAME:
+            raise OptionError(f"`tasks` has no task {name!r}: use {', '.join(_TASKS_BY_NAME)}")
+    return [task for task in TASKS if any(task in _TASKS_BY_NAME[name] for name in names)]
 
 
 def _same(stored: np.ndarray, fresh: np.ndarray) -> bool:
@@ -89,9 +89,11 @@ def _check_inputs(index: ChunkIndex, tasks: list[str], validating: bool) -> None
         index.require("index-add")
 
 
-def _run_index_tasks(index: ChunkIndex, tasks: list[str], runner: _Runner) -> dict[str, Any]:
+def _run_index_tasks(
+    index: ChunkIndex, tasks: list[str], runner: _Runner
+) -> tuple[dict[str, Any], list[Blocks]]:
+    """Returns the report, and each split's neighbours."""
     project, validating = index.project, runner.validate is not None
-    finishing = not validating and runner.shard is None
     _check_inputs(index, tasks, validating)
     splits = [split for split, count in project.sample_counts.items() if count and "query-neighbors" in tasks]
     queries = {split: Queries(project, split) for split in splits}
@@ -100,15 +102,33 @@ def _run_index_tasks(index: ChunkIndex, tasks: list[str], runner: _Runner) -> di
         if name in tasks:
             log.info("%s: %s, for %s chunks", name, report["index"], f"{report['chunks']:,}")
             step(partial(runner, name), validating=validating)
-    if finishing and tasks[-1] != "index-train":
+    if not validating and runner.shard is None and tasks[-1] != "index-train":
         report |= index.measure()
-    folders = {}
+    neighbors = {}
     for split, each in queries.items():
         log.info("query-neighbors: %s chunks of %s samples", f"{len(each):,}", split)
-        folders[split] = query_neighbors(index, each, partial(runner, "query-neighbors"))
-    if finishing:
-        project.write_config(folders or None)
-    return report | ({"neighbor_dirs": folders} if folders else {})
+        neighbors[split] = query_neighbors(index, each, partial(runner, "query-neighbors"))
+    if neighbors:
+        report["neighbor_dirs"] = {split: blocks.folder.name for split, blocks in neighbors.items()}
+    return report, list(neighbors.values())
+
+
+def _changes(
+    project: Project,
+    last_task: str,
+    infos: list[Info] | None,
+    index: ChunkIndex | None,
+    neighbors: list[Blocks],
+) -> Changes:
+    """All that the finished tasks made, and all unpublished work of earlier runs that they rest on."""
+    changes = db_changes(project, infos) if infos else Changes()
+    if index is not None:
+        changes |= index.training_changes()
+        if last_task != "index-train":
+            changes |= index.adding_changes()
+    for blocks in neighbors:
+        changes |= blocks.changes()
+    return changes
 
 
 def build(
@@ -128,6 +148,9 @@ def build(
 ) -> dict[str, Any]:
     """Run Retro's tasks, skipping what is up to date, and return what `indexed retro --json` prints.
 
+    The project changes only when all of `tasks` are done. After a failure it is as it was, and the
+    same call resumes the unfinished work.
+
     `embedder` is a transformers model's hub name or folder, or a function from a list of texts to their
     vectors. `index_options` are the fields of `IndexSettings`, which start with index_ or query_, such as
     `index_str="IVF256,Flat"`. `progress` gets the blocks done and the blocks to do.
@@ -143,7 +166,13 @@ def build(
         load_faiss()
     ntrain = settings.index_ntrain or (lambda chunks: settings.for_chunks(chunks).index_ntrain or chunks)
     report: dict[str, Any] = {"tasks": names, "samples": project.sample_counts}
-    with choose_executor(executor, workers=workers, ray_address=ray_address) as pool:
+    publishes = validate is None and share is None
+    infos, index = None, None
+    neighbors: list[Blocks] = []
+    with (
+        building(project, exclusive=publishes),
+        choose_executor(executor, workers=workers, ray_address=ray_address) as pool,
+    ):
         if "db-build" in names:
             log.info("db-build: %s documents", f"{sum(map(len, project.datasets)):,}")
             infos = build_db(
@@ -151,13 +180,18 @@ def build(
             )
             if infos:
                 report["chunks"] = sum(info["n_chunks_train"] for info in infos)
-                project.write_config()
             pool.close()
-        elif "index-train" in names and validate is None:
-            merge_db(project, ntrain=ntrain)  # The index may want another sample than db-build drew.
+        elif validate is None and ("index-train" in names or has_unpublished_db(project)):
+            # The index may want another sample than db-build drew, or rest on tables of a failed run.
+            infos = merge_db(project, ntrain=ntrain)
         if indexing:
             # torch and faiss use all CPUs from one process, which holds one copy of the model and the index.
             spread = not pool.is_local or (workers or 1) > 1
             runner = _Runner(pool if spread else None, share, validate, progress)
-            report |= _run_index_tasks(ChunkIndex(project, settings, model), names, runner)
+            index = ChunkIndex(project, settings, model, infos)
+            index_report, neighbors = _run_index_tasks(index, names, runner)
+            report |= index_report
+        if publishes:
+            changes = _changes(project, names[-1], infos, index, neighbors)
+            publish(project, changes, last_task=names[-1], neighbor_dirs=report.get("neighbor_dirs"))
     return report

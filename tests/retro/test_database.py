@@ -12,12 +12,13 @@ import indexed
 from indexed.errors import FormatError, MissingFileError, OptionError, TokenizerError
 from indexed.executors.local import LocalExecutor
 from indexed.format.shards import Shard
-from indexed.retro import Project, RetroDataset
+from indexed.retro import Project, RetroDataset, db
 from indexed.retro.chunks import ChunkTable
-from indexed.retro.db import build_db, merge_db
+from indexed.retro.db import db_changes, merge_db
 from indexed.retro.db_blocks import individual_blocks
 from indexed.retro.db_text import BertLengths, ChunkDecoder
 from indexed.retro.project import read_config
+from indexed.retro.publishing import Changes, publish
 from indexed.retro.queries import Queries
 from indexed.text.engines import choose_engine
 from indexed.text.tokenizer import load_tokenizer
@@ -32,6 +33,12 @@ def tokenizers():
     return {"tokenizer": models.folder(models.GPT2), "bert_tokenizer": models.folder(models.BERT)}
 
 
+def build_db(project, **options):
+    if infos := db.build_db(project, **options):
+        publish(project, db_changes(project, infos))
+    return infos
+
+
 def with_neighbors(project, lowest=0):
     """Random neighbours, which cover more cases than a search would."""
     rng, count, names = np.random.default_rng(0), len(ChunkTable(project)), {}
@@ -42,7 +49,7 @@ def with_neighbors(project, lowest=0):
             ids[0, 0] = count - 1
             blocks.write(block, {"neighbors": ids})
         names[split] = blocks.folder.name
-    project.write_config(names)
+    publish(project, Changes(), neighbor_dirs=names)
     return project.folder
 
 
@@ -220,10 +227,10 @@ def test_changed_settings_and_tokens_are_never_served_stale(small, tmp_path):
     build_db(project := small())
     with_neighbors(project)
     names = read_config(project.folder)["retro_neighbor_dirs"]
-    replace(project, seed=1).write_config()
+    publish(replace(project, seed=1), Changes())
     with pytest.raises(MissingFileError, match="run query-neighbors"):
         RetroDataset(project.folder)
-    replace(project, seed=1).write_config(names)
+    publish(replace(project, seed=1), Changes(), neighbor_dirs=names)
     with pytest.raises(OptionError, match="other data or settings"):
         RetroDataset(project.folder)
     changed = replace(project, chunk_length=8, doc_block_size=5)
@@ -269,7 +276,7 @@ def test_a_failed_write_leaves_no_block(small):
     blocks = individual_blocks(small())[0]
     with pytest.raises(TypeError):
         blocks.write(blocks.holding(0), {"good": np.arange(3), "bad": np.array([object()])})
-    assert not list(blocks.folder.iterdir())
+    assert not list(blocks.work.iterdir()) and not blocks.folder.exists()
 
 
 def test_bad_settings_are_refused(small):
