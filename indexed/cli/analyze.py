@@ -4,27 +4,37 @@ import argparse
 from contextlib import closing
 from typing import Any
 
-import numpy as np
-
 from indexed.cli.data_flags import blend_from_words, tokenizer_for
 from indexed.cli.parser import SWITCH, add_executor_flags, add_needless_flags
 from indexed.cli.plots import new_figure, save_histograms
 from indexed.cli.terminal import ProgressDisplay, say, say_json
-from indexed.cli.tokenizer_flags import add_tokenizer_flags
+from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags
 from indexed.curriculum import TrainingSamples, analyze
-from indexed.curriculum.analysis import VOCABULARY_MULTIPLE, padded_size
 from indexed.curriculum.metrics import BUILT_IN, FREQUENCIES
+from indexed.curriculum.report import describe_metric, histograms, model_vocab_size
 from indexed.errors import OptionError
-from indexed.samples.base import whole_number
 from indexed.text.tokenizer.base import Tokenizer
 
-_PERCENTILES = (0, 1, 5, 25, 50, 75, 95, 99, 100)
 _SHOWN_CHARACTERS = 300
 _NEEDLESS = (
     *("analyzing-num-threads-reduce", "global-batch-size", "micro-batch-size", "data-impl", "mask-prob"),
     *("num-layers", "hidden-size", "num-attention-heads", "max-position-embeddings", "save-interval"),
     *("distributed-backend", "local-rank"),
 )
+
+_TASK_OPTIONS = ("task", "num_workers", "worker_id", "num_threads", "specific_threads")
+
+FLAG_ALIASES = {
+    **TOKENIZER_ALIASES,
+    **{name: f"--analyzing-{name.replace('_', '-')}" for name in (*_TASK_OPTIONS, "data_type")},
+    "metrics": "--analyzing-metric",
+    "data": "--data-path",
+    "num_samples": "--train-samples",
+    "epochs": "--train-data-exact-num-epochs",
+    "cache_dir": "--data-cache-path",
+    "short_seq_probability": "--short-seq-prob",
+    "classification_head=False": "--bert-no-binary-head",
+}
 
 
 def _add_data_flags(parser: argparse.ArgumentParser) -> None:
@@ -91,34 +101,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_needless_flags(parser, {**{name: {} for name in _NEEDLESS}, "return-data-index": SWITCH})
 
 
-def _padded_vocabulary(args: argparse.Namespace, tokenizer: Tokenizer) -> int:
-    unit = (
-        VOCABULARY_MULTIPLE
-        if args.make_vocab_size_divisible_by is None
-        else args.make_vocab_size_divisible_by
+def _vocab_size(args: argparse.Namespace, tokenizer: Tokenizer) -> int:
+    padded = model_vocab_size(
+        tokenizer,
+        extra_ids=args.vocab_extra_ids or 0,
+        divisible_by=args.make_vocab_size_divisible_by,
+        tensor_parallel_size=args.tensor_model_parallel_size,
     )
-    multiple = whole_number("the vocabulary's multiple", unit * args.tensor_model_parallel_size, at_least=1)
-    return args.padded_vocab_size or padded_size(tokenizer.vocab_size + (args.vocab_extra_ids or 0), multiple)
-
-
-def _describe(
-    name: str, values: np.ndarray, samples: TrainingSamples, tokenizer: Tokenizer
-) -> dict[str, Any]:
-    if name == FREQUENCIES:
-        return {"tokens": int(values.sum()), "distinct": int(np.count_nonzero(values))}
-
-    def sample(number: np.integer) -> dict[str, Any]:
-        item = samples[int(number)]
-        ids = item["text"][item["padding_mask"] != 0] if "padding_mask" in item else item["text"]
-        return {"sample": int(number), "value": int(values[number]), "text": tokenizer.decode(ids.tolist())}
-
-    levels = np.percentile(values, _PERCENTILES, method="lower").tolist()
-    percentiles = dict(zip(_PERCENTILES, levels, strict=True))
-    return {
-        "percentiles": percentiles,
-        "easiest": sample(values.argmin()),
-        "hardest": sample(values.argmax()),
-    }
+    return args.padded_vocab_size or padded
 
 
 def _print(name: str, facts: dict[str, Any]) -> None:
@@ -153,20 +143,19 @@ def run(args: argparse.Namespace) -> None:
         short_seq_probability=args.short_seq_prob,
         classification_head=not args.bert_no_binary_head,
     )
-    tasks = ("task", "num_workers", "worker_id", "num_threads", "specific_threads")
     with closing(ProgressDisplay("samples")) as display:
         results = analyze(
             samples,
             args.save,
             metrics=args.analyzing_metric,
-            vocab_size=_padded_vocabulary(args, tokenizer),
+            vocab_size=_vocab_size(args, tokenizer),
             workers=args.workers,
             executor=args.executor,
             ray_address=args.ray_address,
             progress=display.show,
-            **{name: getattr(args, f"analyzing_{name}") for name in tasks},
+            **{name: getattr(args, f"analyzing_{name}") for name in _TASK_OPTIONS},
         )
-    facts = {name: _describe(name, values, samples, tokenizer) for name, values in results.items()}
+    facts = {name: describe_metric(name, values, samples, tokenizer) for name, values in results.items()}
     if args.json:
         say_json({"samples": len(samples), "metrics": facts})
     else:
@@ -177,7 +166,4 @@ def run(args: argparse.Namespace) -> None:
         for name, each in facts.items():
             _print(name, each)
     if figure:
-        shown = {name: values for name, values in results.items() if name != FREQUENCIES} or results
-        save_histograms(
-            figure, args.plot, {n: np.histogram(v, 100) for n, v in shown.items()}, x="value", y="count"
-        )
+        save_histograms(figure, args.plot, histograms(results), x="value", y="count")

@@ -5,6 +5,8 @@ import argparse
 from indexed.cli.terminal import say
 from indexed.format.convert import FORMATS, convert
 
+FLAG_ALIASES = {"source": "SRC", "destination": "DST"}
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument

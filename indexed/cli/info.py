@@ -6,9 +6,10 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from indexed.audit.inspecting.info import Facts, describe, length_facts
+from indexed.audit.inspecting.info import Facts, describe, total_facts
 from indexed.audit.inspecting.lengths import Lengths
 from indexed.cli.plots import new_figure, save_histograms
+from indexed.cli.spelling import respelled
 from indexed.cli.terminal import say, say_json, tell
 from indexed.errors import IndexedError, OptionError, TokenizerError
 from indexed.format.discovery import find_remains, without_masks
@@ -18,6 +19,8 @@ _LISTED_INPUTS = 3
 
 _MOST_PANELS = 6
 _TITLE_CHARACTERS = 70
+
+FLAG_ALIASES = {"name": "--tokenizer"}
 
 
 def _row(label: str, text: str) -> str:
@@ -36,7 +39,9 @@ def _percent(share: float) -> str:
     """Only none and all are rounded to 0% and 100%."""
     if share in (0, 1):
         return f"{share:.0%}"
-    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+    if share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if share > 0.999 else f"{share:.1%}"
 
 
 def _size(count: int) -> str:
@@ -170,16 +175,10 @@ def _prefixes(names: Sequence[str], errors: dict[str, str]) -> list[str]:
     return without_masks(found)
 
 
-def _total(datasets: list[Facts], lengths: Lengths) -> Facts:
-    sums = {key: sum(each[key] for each in datasets) for key in ("documents", "sequences", "tokens", "bytes")}
-    return {"datasets": len(datasets), **sums, "document_lengths": length_facts(lengths)}
-
-
 def _plot(figure: Any, path: str, panels: dict[str, Lengths], total: Lengths) -> None:
     if not total.number:
         raise OptionError(f"there are no documents to draw in {path}")
-    edges = total.edges(fineness=4)
-    edges = edges[edges > 0] if total.is_wide else edges  # A logarithmic axis has no 0.
+    edges = total.plot_edges()
     histograms = {}
     for name, lengths in panels.items():
         title = ascii(name)[1:-1]  # The font may lack the rest.
@@ -206,10 +205,12 @@ def run(args: argparse.Namespace) -> int:
         if len(prefixes) <= _MOST_PANELS:
             panels[prefix] = lengths
         if not args.json:
-            say("\n".join(dataset_lines(facts)) + "\n" * (len(prefixes) > 1))
-    total = _total(datasets, all_lengths)
+            say("\n".join(dataset_lines(facts)))
+            if len(prefixes) > 1:
+                say()
+    total = total_facts(datasets, all_lengths)
     if args.json:
-        failures = [{"prefix": prefix, "error": error} for prefix, error in errors.items()]
+        failures = [{"prefix": prefix, "error": respelled(error)} for prefix, error in errors.items()]
         say_json({"datasets": datasets, "total": total, "errors": failures})
     elif len(datasets) > 1:
         say("\n".join(total_lines(total, unreadable=len(errors))))

@@ -7,6 +7,8 @@ from indexed.cli.terminal import say
 from indexed.format.merge import merge
 from indexed.format.reader import MMapIndexedDataset
 
+FLAG_ALIASES = {"inputs": "--input"}
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from indexed.audit.runs.plan import DatasetBudget, SplitBudget, plan_warnings, split_budget
 from indexed.audit.runs.training_run import TrainingRun, build_cache
 from indexed.audit.wording import counted
-from indexed.cli.run_flags import add_run_flags, run_from_flags
+from indexed.cli.run_flags import RUN_ALIASES, add_run_flags, run_from_flags
+from indexed.cli.spelling import respelled
 from indexed.cli.terminal import as_json, say, say_json, tell
 
 _HEADINGS = ("documents", "tokens", "samples/epoch", "steps/epoch", "asked", "real", "samples", "epochs")
 _PACKING_HEADINGS = ("padding", "long documents", "lost tokens")
+
+FLAG_ALIASES = RUN_ALIASES
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +34,7 @@ def _cells(dataset: DatasetBudget, training: TrainingRun) -> list[str]:
     cells += [_share(dataset.requested_share), _share(dataset.real_share), f"{dataset.samples:,}"]
     cells.append(f"{dataset.epochs:,.2f}" if dataset.epochs >= 0.1 else f"{dataset.epochs:.2g}")
     if packing := dataset.packing:
-        padding = packing.padding / (packing.windows * training.seq_length)
+        padding = dataset.padding_share(training.seq_length)
         cells += [_share(padding), f"{packing.long_documents:,}", f"{packing.lost_tokens:,}"]
     elif training.packed:
         cells += ["-"] * len(_PACKING_HEADINGS)
@@ -47,12 +50,13 @@ def _print_table(rows: Sequence[Sequence[str]]) -> None:
 
 def _print(budget: SplitBudget, training: TrainingRun) -> None:
     tokens = counted(budget.samples * training.seq_length, "token")
-    say(
-        f"{budget.name}: {counted(budget.steps, 'step')}, {counted(budget.samples, 'sample')}, {tokens}"
-        + " with padding" * training.packed
-        + ("" if budget.exact else " (each dataset's samples are estimated from its share)")
-    )
-    headings = [*_HEADINGS, *_PACKING_HEADINGS * training.packed, "dataset"]
+    heading = f"{budget.name}: {counted(budget.steps, 'step')}, {counted(budget.samples, 'sample')}, {tokens}"
+    if training.packed:
+        heading += " with padding"
+    if not budget.exact:
+        heading += " (each dataset's samples are estimated from its share)"
+    say(heading)
+    headings = [*_HEADINGS, *(_PACKING_HEADINGS if training.packed else ()), "dataset"]
     _print_table([headings, *(_cells(dataset, training) for dataset in budget.datasets)])
 
 
@@ -62,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
     budgets = [split_budget(training, split) for split in splits]
     warnings = plan_warnings(training, splits, budgets)
     if args.json:
-        say_json({"splits": as_json(budgets), "warnings": warnings})
+        say_json({"splits": as_json(budgets), "warnings": list(map(respelled, warnings))})
     else:
         for number, budget in enumerate(budgets):
             if number:

@@ -8,8 +8,9 @@ from dataclasses import fields
 from typing import Any
 
 from indexed.cli.parser import SWITCH, Parser, add_executor_flags, add_needless_flags
+from indexed.cli.spelling import respelled
 from indexed.cli.terminal import ProgressDisplay, say, say_json
-from indexed.cli.tokenizer_flags import add_tokenizer_flags, tokenizer_from_flags
+from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags, tokenizer_from_flags
 from indexed.errors import OptionError
 from indexed.format.convert import FORMATS
 from indexed.format.npy import build_files
@@ -51,6 +52,15 @@ _HARMLESS_FOR_YUAN = (
     "log_interval",
     "config",
 )
+
+FLAG_ALIASES = {
+    **TOKENIZER_ALIASES,
+    "inputs": "--input",
+    "folders": "--input",
+    # Yuan's own script spells these with underscores.
+    "tokenizer_path": "--tokenizer_path",
+    "output_path": "--output_path",
+}
 
 
 def add_input_flags(parser: argparse.ArgumentParser) -> None:
@@ -276,6 +286,14 @@ def _summaries(args: argparse.Namespace, progress: OnProgress) -> Iterator[Summa
     )
 
 
+def _summary_as_json(summary: Summary) -> dict[str, Any]:
+    return dataclasses.asdict(summary) | {
+        "datasets": [dataset._asdict() for dataset in summary.datasets],
+        "engine": respelled(summary.engine),
+        "notes": list(map(respelled, summary.notes)),
+    }
+
+
 def _print(summary: Summary) -> None:
     if summary.already_finished:
         say("This job is already finished, so nothing was done; --force does it again.")
@@ -292,9 +310,9 @@ def _print(summary: Summary) -> None:
         f"Read {megabytes:,.1f} MB from {summary.inputs:,} file(s) in {summary.seconds:.1f} s "
         f"({megabytes / summary.seconds:,.1f} MB/s); skipped {summary.skipped:,} record(s)."
     )
-    say(f"Engine: {summary.engine}.")
+    say(f"Engine: {respelled(summary.engine)}.")
     for note in summary.notes:
-        say(note)
+        say(respelled(note))
     say(f"Wrote {', '.join(summary.files)}")
 
 
@@ -312,6 +330,6 @@ def run(args: argparse.Namespace) -> None:
         for summary in _summaries(args, show):
             display.close()
             if args.json:
-                say_json(dataclasses.asdict(summary) | {"datasets": [d._asdict() for d in summary.datasets]})
+                say_json(_summary_as_json(summary))
             else:
                 _print(summary)

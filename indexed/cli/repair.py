@@ -7,7 +7,7 @@ from indexed.audit.verifying.recovery import Hints
 from indexed.audit.verifying.repair import repair
 from indexed.audit.wording import counted
 from indexed.cli.terminal import say, say_json, staged_progress
-from indexed.cli.verify import say_findings
+from indexed.cli.verify import respell_report, say_findings
 from indexed.format.dtypes import MEGATRON_CODES
 
 
@@ -38,6 +38,7 @@ def run(args: argparse.Namespace) -> None:
             force=args.force,
             progress=progress,
         )
+    respell_report(done.findings, done.not_checked)
     if args.json:
         say_json(asdict(done))
         return

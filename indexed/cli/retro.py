@@ -5,14 +5,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from indexed.cli.parser import SWITCH, add_executor_flags, add_needless_flags
 from indexed.cli.terminal import say, say_json, staged_progress
 from indexed.errors import OptionError
 from indexed.retro import Project, RetroDataset, build
 from indexed.retro.embedder import DEFAULT_MODEL
 from indexed.retro.index_settings import INDEX_TYPES, IndexSettings
+from indexed.retro.report import decoded_chunks
 
 _SAMPLE_COUNTS = {
     "train-samples": "default: one epoch",
@@ -40,6 +39,33 @@ _GPT_SETTINGS = (
     *("seq_length", "chunk_length", "split", "seed"),
     *("train_samples", "eval_interval", "eval_iters", "global_batch_size"),
 )
+
+_BLOCK_SETTINGS = ("block_size", "doc_block_size")
+_BUILD_SETTINGS = (
+    *("tasks", "embedder", "bert_batch_size", "bert_max_chunk_length"),
+    *(field.name for field in fields(IndexSettings)),
+)
+
+FLAG_ALIASES = {
+    **{name: f"--retro-gpt-{name.replace('_', '-')}" for name in _GPT_SETTINGS},
+    **{
+        name: f"--retro-{name.replace('_', '-')}"
+        for name in (*_BLOCK_SETTINGS, *_BUILD_SETTINGS, "num_neighbors")
+        if not name.startswith("index_delete")
+    },
+    "index_delete_training_embeddings=False": "--no-retro-index-delete-training-embeddings",
+    "index_delete_added_codes=False": "--no-retro-index-delete-added-codes",
+    "folder": "--retro-project-dir",
+    "data": "--retro-gpt-data-path",
+    "cache_dir": "--retro-gpt-data-cache-path",
+    "validate": "--retro-task-validate",
+    "tokenizer": "--retro-gpt-tokenizer-model",
+    "name": "--retro-gpt-tokenizer-model",
+    "type": "--retro-gpt-tokenizer-type",
+    "vocab_file": "--retro-gpt-vocab-file",
+    "merge_file": "--retro-gpt-merge-file",
+    "bert_tokenizer": "--retro-bert-vocab-file",
+}
 
 
 def _add_data_flags(parser: argparse.ArgumentParser) -> None:
@@ -141,7 +167,7 @@ def _project(args: argparse.Namespace) -> Project:
             args, type=args.retro_bert_tokenizer_type, vocab_file=args.retro_bert_vocab_file
         ),
         **_given(args, "retro_gpt_", *_GPT_SETTINGS),
-        **_given(args, "retro_", "block_size", "doc_block_size"),
+        **_given(args, "retro_", *_BLOCK_SETTINGS),
     )
 
 
@@ -156,19 +182,7 @@ def _show(args: argparse.Namespace) -> None:
         raise OptionError(
             f"--show must be from 0 to {len(dataset) - 1} for {args.show_split}, not {args.show}"
         )
-    item, project = dataset[args.show], dataset.project
-
-    def neighbor(number: int, tokens: np.ndarray) -> dict[str, Any]:
-        return {"id": number, "text": project.gpt.decode(tokens[tokens != project.eod].tolist())}
-
-    own = item["text"][:-1].reshape(-1, project.chunk_length)
-    chunks: list[dict[str, Any]] = [
-        {
-            "text": project.gpt.decode(tokens.tolist()),
-            "neighbors": list(map(neighbor, ids[:, 0].tolist(), found)),
-        }
-        for tokens, ids, found in zip(own, item["neighbor_chunks"], item["neighbor_tokens"], strict=True)
-    ]
+    chunks = decoded_chunks(dataset, args.show)
     if args.json:
         say_json({"split": args.show_split, "sample": args.show, "chunks": chunks})
         return
@@ -201,14 +215,13 @@ def run(args: argparse.Namespace) -> None:
     if args.show is not None:
         _show(args)
         return
-    names = ("tasks", "embedder", "bert_batch_size", "bert_max_chunk_length")
     with staged_progress("blocks") as progress:
         report = build(
             _project(args),
             validate=args.retro_task_validate,
             progress=progress,
             **_given(args, "", "shard", "workers", "executor", "ray_address"),
-            **_given(args, "retro_", *names, *(field.name for field in fields(IndexSettings))),
+            **_given(args, "retro_", *_BUILD_SETTINGS),
         )
     if args.json:
         say_json(report)

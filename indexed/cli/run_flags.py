@@ -4,17 +4,18 @@ import argparse
 import codecs
 import os
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from indexed.audit.runs.schedule import BatchSchedule, ramp_schedule, ramp_steps, stepped_schedule
+from indexed.audit.runs.schedule import RunLength
 from indexed.audit.runs.trace import SamplerOptions
 from indexed.audit.runs.training_run import Blend, TrainingRun
 from indexed.cli.data_flags import names_and_weights
 from indexed.cli.parser import SWITCH, add_needless_flags
-from indexed.cli.tokenizer_flags import add_tokenizer_flags
+from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags
 from indexed.errors import OptionError
 from indexed.order.blend import SURPLUS
 from indexed.order.packing import LONG_DOCUMENTS
@@ -22,7 +23,7 @@ from indexed.order.split import SPLIT_NAMES
 
 _NEEDLESS_SWITCHES = (
     *("eod-mask-loss", "reset-position-ids", "reset-attention-mask", "dataloader-inter-document-masking"),
-    *("no-create-attention-mask-in-dataloader", "allow-ambiguous-pad-tokens", "no-mmap-bin-files"),
+    *("no-create-attention-mask-in-dataloader", "allow-ambiguous-pad-tokens"),
     *("mmap-warmup", "dataloader-fast-cache-load", "dataloader-defer-npy-index-mmap", "return-data-index"),
 )
 _NEEDLESS_VALUES = (
@@ -31,7 +32,7 @@ _NEEDLESS_VALUES = (
     *("tensor-model-parallel-size", "pipeline-model-parallel-size", "context-parallel-size"),
 )
 
-# What each flag does, and what to do about it.
+# Megatron's flags that would change the answer, by what each does and what to do about it.
 _REFUSED = {
     "reads other data than .bin/.idx files": ("mock-data", "sft", "retro-project-dir"),
     "changes the blend during the run. Ask about each phase as a run of its own": (
@@ -58,6 +59,18 @@ _REFUSED = {
 }
 
 DEFAULT_SPLIT = "969,30,1"
+
+RUN_ALIASES = {
+    **TOKENIZER_ALIASES,
+    "data": "--data-path",
+    "cache_dir": "--data-cache-path",
+    "mmap=False": "--no-mmap-bin-files",
+    "surplus": "--mid-level-dataset-surplus",
+    "exact_epochs": "--train-data-exact-num-epochs",
+    "num_samples": "--train-samples",
+    "world_size": "--data-parallel-size",
+    "cyclic=True": "--dataloader-type cyclic",
+}
 
 
 class _Refuse(argparse.Action):
@@ -94,6 +107,7 @@ def _add_data_flags(parser: argparse.ArgumentParser) -> None:
     add("--seq-length", type=at_least(1, 2**27), required=True, metavar="N")
     add("--seed", type=at_least(0, 2**32), default=1234, metavar="N", help="default: %(default)s")
     add("--data-cache-path", metavar="FOLDER", help="where sample indices are kept")
+    add("--no-mmap-bin-files", action="store_true", help="read the .bin files, and don't map them")
     add(
         "--generation",
         choices=["legacy", "core"],
@@ -204,90 +218,31 @@ def _check_order_flags(args: argparse.Namespace) -> None:
         raise OptionError("--sampler-seed needs --dataloader-type cyclic")
 
 
-def _global_batch_size(args: argparse.Namespace) -> int:
-    if args.global_batch_size:
-        return args.global_batch_size
-    if args.micro_batch_size and args.data_parallel_size:
-        return args.micro_batch_size * args.data_parallel_size
-    instead = "" if args.step_batch_size_schedule else "--global-batch-size, or "
-    raise OptionError(f"give {instead}--micro-batch-size and --data-parallel-size")
-
-
-def _schedule(args: argparse.Namespace, batch_size: int) -> BatchSchedule:
-    if args.train_iters and (args.rampup_batch_size or args.step_batch_size_schedule):
-        raise OptionError("a batch size that changes needs --train-samples, not --train-iters")
-    if args.step_batch_size_schedule:
-        if args.global_batch_size or args.rampup_batch_size:
-            raise OptionError(
-                "--step-batch-size-schedule replaces --global-batch-size and --rampup-batch-size"
-            )
-        schedule = stepped_schedule(args.step_batch_size_schedule, args.seq_length)
-    elif args.rampup_batch_size:
-        start, increment, samples = args.rampup_batch_size
-        schedule = ramp_schedule(start, increment, samples, batch_size)
-    else:
-        schedule = BatchSchedule([(0, batch_size)])
-    unit = (args.micro_batch_size or 1) * (args.data_parallel_size or 1)
-    for stage in schedule.stages:
-        if stage.size % unit:
-            raise OptionError(
-                f"the batch of step {stage.steps + 1} has {stage.size} samples, which is no multiple of "
-                f"--micro-batch-size x --data-parallel-size ({unit}): give the sizes that the run has there"
-            )
-    return schedule
-
-
-def _steps(args: argparse.Namespace, schedule: BatchSchedule) -> int | None:
-    if (samples := args.train_samples) is None:
-        return args.train_iters
-    if args.step_batch_size_schedule:
-        steps = schedule.whole_steps(samples - 1) + 1
-    elif args.rampup_batch_size:
-        steps = ramp_steps(schedule, samples, args.rampup_batch_size[2], legacy=args.generation == "legacy")
-    else:
-        steps = schedule.whole_steps(samples)
-    if steps < 1:
-        raise OptionError(f"--train-samples {samples} is too few for one step")
-    return steps
-
-
-def _num_samples(
-    args: argparse.Namespace, steps: int | None, batch: int, eval_batch: int
-) -> list[int | None]:
-    train = valid = test = None
-    if steps is not None or not args.eval_iters:
-        evaluations = (steps or 0) // args.eval_interval + 1 - args.start_eval_at_iter // args.eval_interval
-        train, test = args.train_samples or (steps and steps * batch), args.eval_iters * eval_batch
-        valid = None if args.full_validation else max(evaluations, 0) * test
-    counts = [
-        train,
-        valid if args.valid_samples is None else args.valid_samples,
-        test if args.test_samples is None else args.test_samples,
-    ]
-    if (largest := max(count or 0 for count in counts)) >= 2**48:
-        raise OptionError(f"the run would have {largest:,} samples: check its length and batch size")
-    return counts
-
-
 def run_from_flags(args: argparse.Namespace) -> TrainingRun:
     _check_order_flags(args)
-    data, batch_size = _data(args), _global_batch_size(args)
-    schedule, eval_batch_size = _schedule(args, batch_size), args.eval_global_batch_size or batch_size
-    steps = _steps(args, schedule)
+    data, legacy = _data(args), args.generation == "legacy"
+    settings = {
+        field.name: getattr(args, field.name) for field in fields(RunLength) if field.name != "legacy"
+    }
+    length = RunLength(**settings, legacy=legacy)
+    schedule = length.schedule()
+    steps = length.steps(schedule)
     return TrainingRun(
         data=data,
         split=DEFAULT_SPLIT if args.split is None else args.split,
-        num_samples=_num_samples(args, steps, batch_size, eval_batch_size),
+        num_samples=length.num_samples(steps),
         steps=steps,
         schedule=schedule,
-        eval_batch_size=eval_batch_size,
+        eval_batch_size=length.eval_batch_size,
         seq_length=args.seq_length,
         seed=args.seed,
         cache_dir=args.data_cache_path,
-        legacy=args.generation == "legacy",
+        mmap=not args.no_mmap_bin_files,
+        legacy=legacy,
         surplus=args.mid_level_dataset_surplus,
         exact_epochs=args.train_data_exact_num_epochs,
         shuffle_each_epoch=args.shuffle_each_epoch,
-        long_documents=(args.long_documents or "split") if args.packed else None,
+        packed=args.packed,
+        long_documents=args.long_documents or "split",
         cyclic=args.dataloader_type == "cyclic",
     )

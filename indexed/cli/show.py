@@ -4,33 +4,28 @@ import argparse
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
-from typing import Any
-
-import numpy as np
+from itertools import chain
 
 from indexed.audit.inspecting.show import (
     Documents,
     IdExport,
     StoredSequence,
     TextExport,
-    character_offsets,
     chosen_documents,
-    spelled_ids,
-    visible_text,
 )
 from indexed.audit.wording import counted
 from indexed.cli.data_flags import names_a_tokenizer, tokenizer_for
-from indexed.cli.terminal import say, say_json, tell
-from indexed.cli.tokenizer_flags import add_tokenizer_flags
+from indexed.cli.terminal import bracketed, escape_brackets, say, say_json, tell
+from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags
 from indexed.errors import OptionError, TokenizerError
+from indexed.format.dtypes import MEGATRON_CODES
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 from indexed.tokenizer_identity import TokenizerIdentity
 
 _FIRST_DOCUMENTS = 3
-_OPEN, _CLOSE = "⟦", "⟧"
-_ESCAPED_MARKS = {ord(mark): ascii(mark)[1:-1] for mark in (_OPEN, _CLOSE)}
+
+FLAG_ALIASES = TOKENIZER_ALIASES
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -64,34 +59,14 @@ def _tokenizer(args: argparse.Namespace, documents: Documents) -> Tokenizer | No
         return None
 
 
-def _facts(sequence: StoredSequence, tokenizer: Tokenizer | None) -> dict[str, Any]:
-    number, ids, mode, trained = sequence
-    facts: dict[str, Any] = {"sequence": number, "ids": ids.tolist(), "text": None, "mode": mode}
-    if ids.dtype.kind == "f":  # JSON has no number for nan or inf.
-        facts["ids"] = [value if np.isfinite(value) else str(value) for value in facts["ids"]]
-    facts["trained"] = trained and [{"tokens": span, "characters": None} for span in trained]
-    if tokenizer and sequence.is_text:
-        facts["text"] = visible_text(tokenizer, ids)
-        if trained:
-            offsets = iter(character_offsets(tokenizer, ids, chain.from_iterable(trained)))
-            for span in facts["trained"]:
-                span["characters"] = [next(offsets), next(offsets)]
-    return facts
-
-
 def _marked(sequence: StoredSequence, tokenizer: Tokenizer | None) -> str:
     """The sequence's text or ids, with its trained spans between marks that the text cannot hold."""
-    ids, cuts = sequence.ids, list(chain.from_iterable(sequence.trained or []))
-    if tokenizer and sequence.is_text:
-        text, gap = visible_text(tokenizer, ids), ""
-        if sequence.trained is None:
-            return text
-        edges = pairwise([0, *character_offsets(tokenizer, ids, cuts), len(text)])
-        parts = [text[start:stop].translate(_ESCAPED_MARKS) for start, stop in edges]
-    else:
-        parts, gap = list(map(spelled_ids, np.split(ids, cuts))), " "
-    parts[1::2] = [f"{_OPEN}{part}{_CLOSE}" for part in parts[1::2]]
-    return gap.join(filter(None, parts))
+    parts = sequence.segments(tokenizer)
+    is_decoded = tokenizer is not None and sequence.is_text
+    if sequence.trained is not None:
+        parts = list(map(escape_brackets, parts))
+    parts[1::2] = map(bracketed, parts[1::2])
+    return ("" if is_decoded else " ").join(filter(None, parts))
 
 
 def _lines(number: int, document: list[StoredSequence], tokenizer: Tokenizer | None) -> Iterator[str]:
@@ -100,8 +75,8 @@ def _lines(number: int, document: list[StoredSequence], tokenizer: Tokenizer | N
     if len(document) > 1:
         heading += f" in {len(document):,} sequences"
     if document and document[0].trained is not None:
-        trained = sum(stop - start for each in document for start, stop in each.trained or [])
-        heading += f", {trained:,} of them {_OPEN}trained{_CLOSE}"
+        trained = sum(each.trained_tokens for each in document)
+        heading += f", {trained:,} of them {bracketed('trained')}"
     yield heading
     labels = [f"{each.number}" + ("" if each.mode is None else f", mode {each.mode}") for each in document]
     if len(document) == 1 and document[0].mode is None:
@@ -111,6 +86,14 @@ def _lines(number: int, document: list[StoredSequence], tokenizer: Tokenizer | N
         for line in _marked(sequence, tokenizer).split("\n"):
             yield f"  {label:>{width}} | {line}" if width else f"  {line}"
             label = ""
+
+
+def _flags_to_read(export: IdExport | TextExport) -> str:
+    """What `indexed preprocess` needs in order to make the exported documents again."""
+    if isinstance(export, TextExport):
+        return f"the same tokenizer, {'and' if export.append_eod else 'without'} --append-eod"
+    dtype = f" --dtype {export.dtype}" if export.dtype in MEGATRON_CODES else ""
+    return f"--tokenizer-type NullTokenizer --vocab-size {export.vocab_size}{dtype}"
 
 
 def _export(documents: Documents, numbers: Iterable[int], tokenizer: Tokenizer | None) -> None:
@@ -125,12 +108,17 @@ def _export(documents: Documents, numbers: Iterable[int], tokenizer: Tokenizer |
         document = documents.read(number)
         texts, is_exact = export.texts(document)
         say_json({"text": texts[0] if len(texts) == 1 else texts})
-        count, changed = count + 1, changed + (not is_exact)
-        if first_changed is None and not is_exact:
-            first_changed = number
-        lost |= {"the loss mask is" for each in document if each.trained is not None}
-        lost |= {"the modes are" for each in document if each.mode is not None}
-    tell(f"Exported {counted(count, 'document')}. To read them back, preprocess with {export.flags()}.")
+        count += 1
+        if not is_exact:
+            changed += 1
+            first_changed = number if first_changed is None else first_changed
+        if any(each.trained is not None for each in document):
+            lost.add("the loss mask is")
+        if any(each.mode is not None for each in document):
+            lost.add("the modes are")
+    tell(
+        f"Exported {counted(count, 'document')}. To read them back, preprocess with {_flags_to_read(export)}."
+    )
     if changed:
         fix = (
             "--jsonl --ids keeps every id"
@@ -156,8 +144,9 @@ def run(args: argparse.Namespace) -> None:
         # One array, written a document at a time.
         print("[", end="")
         for place, number in enumerate(numbers):
-            sequences = [_facts(sequence, tokenizer) for sequence in documents.read(number)]
-            print(",\n" * bool(place) + json.dumps({"document": number, "sequences": sequences}), end="")
+            sequences = [sequence.facts(tokenizer) for sequence in documents.read(number)]
+            separator = ",\n" if place else ""
+            print(separator + json.dumps({"document": number, "sequences": sequences}), end="")
         say("]")
     else:
         for number in numbers:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from indexed.errors import with_flags
+from indexed.cli.spelling import respelled
 
 # Control codes, line separators, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -21,13 +21,23 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def bracketed(text: str) -> str:
+    """Marks a part of a document. `escape_brackets` keeps the document itself from imitating that."""
+    return f"⟦{text}⟧"
+
+
+def escape_brackets(text: str) -> str:
+    return text.replace("⟦", "\\u27e6").replace("⟧", "\\u27e7")
+
+
 def say(text: str = "") -> None:
+    """For results. They may hold a user's documents, so nothing in them is respelled."""
     print(printable(text), flush=True)
 
 
 def tell(text: str) -> None:
     """For notes, progress and errors, which must not mix with results."""
-    print(printable(with_flags(text)), file=sys.stderr, flush=True)
+    print(printable(respelled(text)), file=sys.stderr, flush=True)
 
 
 def say_json(value: Any) -> None:

@@ -24,6 +24,18 @@ _NEEDLESS_SWITCHES = ["--tokenizer-hf-use-fast", "--tokenizer-hf-no-use-fast", "
 _NEEDLESS_SWITCHES += ["--no-pad-vocab-size", "--disable-pad-vocab-size"]
 _NEEDLESS_NUMBERS = ("--padded-vocab-size", "--vocab-extra-ids", "--make-vocab-size-divisible-by")
 
+# The arguments of `load_tokenizer` whose flags have other names.
+TOKENIZER_ALIASES = {
+    "name": "--tokenizer",
+    "type": "--tokenizer-type",
+    "revision": "--tokenizer-revision",
+    "legacy": "--legacy-tokenizer",
+    "eod": "--eod-token",
+    "special_tokens": "--tokenizer-special-tokens",
+    "add_special_tokens=True": "--tokenizer-hf-include-special-tokens",
+    "add_special_tokens=False": "--tokenizer-hf-no-include-special-tokens",
+}
+
 
 def add_tokenizer_flags(parser: argparse.ArgumentParser, *, default: str = "the manifest's") -> None:
     add = parser.add_argument_group("tokenizer").add_argument

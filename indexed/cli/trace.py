@@ -6,16 +6,30 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
-from typing import NamedTuple
 
-import numpy as np
-
-from indexed.audit.runs.search import Piece, Search, SearchResult, UnreadDocument, pieces_of
+from indexed.audit.runs.search import (
+    Piece,
+    Search,
+    SearchResult,
+    TracedSample,
+    UnreadDocument,
+    datasets_to_search,
+    traced_sample,
+)
 from indexed.audit.runs.trace import Trace
 from indexed.audit.wording import counted
 from indexed.cli.data_flags import names_a_tokenizer
-from indexed.cli.run_flags import add_run_flags, at_least, run_from_flags, sampler_from_flags
-from indexed.cli.terminal import ProgressDisplay, as_json, printable, say, say_json, tell
+from indexed.cli.run_flags import RUN_ALIASES, add_run_flags, at_least, run_from_flags, sampler_from_flags
+from indexed.cli.terminal import (
+    ProgressDisplay,
+    as_json,
+    bracketed,
+    escape_brackets,
+    printable,
+    say,
+    say_json,
+    tell,
+)
 from indexed.cli.tokenizer_flags import tokenizer_from_flags
 from indexed.errors import OptionError, TokenizerError
 from indexed.format.paths import DATASET_ENDINGS
@@ -24,8 +38,6 @@ from indexed.storage.atomic import atomic_write
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 
-_OPEN, _CLOSE = "⟦", "⟧"
-_ESCAPED_MARKS = {ord(mark): ascii(mark)[1:-1] for mark in (_OPEN, _CLOSE)}
 _CONTEXT = 60
 _LONGEST_MATCH = 160
 _MATCHES_SHOWN = 3
@@ -60,16 +72,7 @@ mark { background: #ffd84d; color: #000; border-radius: 2px }
 
 _SEARCH_LIMIT = 20
 
-
-class TracedSample(NamedTuple):
-    step: int
-    rank: int | None
-    position: int
-    item: int
-    dataset_id: int
-    dataset: str
-    padding: int
-    pieces: list[Piece]
+FLAG_ALIASES = RUN_ALIASES
 
 
 def sample_title(sample: TracedSample) -> str:
@@ -80,9 +83,13 @@ def sample_title(sample: TracedSample) -> str:
 
 def piece_title(piece: Piece) -> str:
     parts = [f"document {piece.document}", f"tokens {piece.offset}:{piece.offset + piece.length}"]
-    parts += [] if piece.trained is None else [f"{piece.trained} trained"]
-    parts += [] if piece.source is None else [str(piece.source)]
-    return ", ".join(parts + ["holds only part of it"] * any(not match.whole for match in piece.matches))
+    if piece.trained is not None:
+        parts.append(f"{piece.trained} trained")
+    if piece.source is not None:
+        parts.append(str(piece.source))
+    if not all(match.whole for match in piece.matches):
+        parts.append("holds only part of it")
+    return ", ".join(parts)
 
 
 def unread_title(unread: UnreadDocument) -> str:
@@ -120,14 +127,17 @@ def segments(piece: Piece) -> list[str]:
 
 
 def _excerpts(piece: Piece) -> Iterator[str]:
-    parts = [part.translate(_ESCAPED_MARKS) for part in segments(piece)]
+    parts = [escape_brackets(part) for part in segments(piece)]
     places = range(1, len(parts), 2)
     for at in places[:_MATCHES_SHOWN]:
         before, match, after = "".join(parts[:at]), parts[at], "".join(parts[at + 1 :])
-        before = "…" * (len(before) > _CONTEXT) + before[-_CONTEXT:]
-        match = match[:_LONGEST_MATCH] + "…" * (len(match) > _LONGEST_MATCH)
-        after = after[:_CONTEXT] + "…" * (len(after) > _CONTEXT)
-        yield f"{before}{_OPEN}{match}{_CLOSE}{after}".replace("\n", "\\n")
+        if len(before) > _CONTEXT:
+            before = f"…{before[-_CONTEXT:]}"
+        if len(match) > _LONGEST_MATCH:
+            match = f"{match[:_LONGEST_MATCH]}…"
+        if len(after) > _CONTEXT:
+            after = f"{after[:_CONTEXT]}…"
+        yield f"{before}{bracketed(match)}{after}".replace("\n", "\\n")
     if len(places) > _MATCHES_SHOWN:
         yield f"and {len(places) - _MATCHES_SHOWN:,} more"
 
@@ -177,7 +187,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     search(
         "--document", type=int, nargs="+", metavar="N", help="find the steps that train on these documents"
     )
-    add("--dataset", metavar="NAME", help="where to search: a prefix, its last part, or its number from 0")
+    add("--dataset", metavar="PREFIX", help="where to search: a prefix, its last part, or its number from 0")
     add(
         "--limit",
         type=at_least(0),
@@ -231,37 +241,16 @@ def _tokenizers(args: argparse.Namespace) -> Callable[[Data], Tokenizer | None]:
     return recorded
 
 
-def _searched(args: argparse.Namespace, trace: Trace) -> list[Data]:
-    name = args.dataset
-    entries = list(enumerate(zip(trace.labels, trace.data, strict=True)))
-    found = [data for _, (label, data) in entries if name in (None, label)] or [
-        data for at, (label, data) in entries if name in (str(at), os.path.basename(label.rstrip("/")))
-    ]
-    chosen = list(dict.fromkeys(found))
-    if not chosen or (len(chosen) > 1 and (args.document or name is not None)):
-        listed = ", ".join(f"{at} for {label}" for at, (label, _) in entries[:5]) + ", ..." * (
-            len(entries) > 5
-        )
-        raise OptionError(f"--dataset must name one of the train split's datasets: {listed}")
-    return chosen
-
-
 def _search(
     args: argparse.Namespace, trace: Trace, search: Search, tokenizer_of: Callable[[Data], Tokenizer | None]
 ) -> SearchResult:
-    datasets = _searched(args, trace)
+    datasets = datasets_to_search(trace, args.dataset, just_one=bool(args.document))
     if args.document:
         search.add_documents(datasets[0], args.document)
     else:
-        done, total = 0, sum(data.token_count for data in datasets)
-
-        def scanned(tokens: int) -> None:
-            nonlocal done
-            display.show(done := done + tokens, total)
-
         tokenizers = {data: tokenizer for data in datasets if (tokenizer := tokenizer_of(data))}
         with closing(ProgressDisplay("tokens")) as display:
-            search.add_phrase(args.text, tokenizers, scanned)
+            search.add_phrase(args.text, tokenizers, display.show)
         for stored in sorted(set(search.phrases.values()) - {args.text}):
             tell(f"The tokenizer makes {stored!r} of the phrase, so that is what was sought.")
     return search.result(args.step, args.rank, _SEARCH_LIMIT if args.limit is None else args.limit or None)
@@ -271,7 +260,8 @@ def _title(args: argparse.Namespace) -> str:
     parts = [] if args.text is None else [f"“{args.text}”"]
     for noun, numbers in (("document", args.document), ("step", args.step)):
         if numbers:
-            parts.append(f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}")
+            label = noun if len(numbers) == 1 else f"{noun}s"
+            parts.append(f"{label} {', '.join(map(str, numbers))}")
     return f"Trace of {', '.join(parts)}" + ("" if args.rank is None else f", rank {args.rank}")
 
 
@@ -279,27 +269,23 @@ def run(args: argparse.Namespace) -> None:
     searches = args.text is not None or bool(args.document)
     _check(args, searches)
     trace, tokenizer_of = Trace(run_from_flags(args), sampler_from_flags(args)), _tokenizers(args)
-    search, result, steps = Search(trace), None, list(map(trace.positions_of, args.step or ()))
+    search, result = Search(trace), None
+    if args.step:
+        positions = trace.positions_of(args.step, args.rank)  # This also refuses a step that the run lacks.
     if searches:
         result = _search(args, trace, search, tokenizer_of)
         is_narrowed = bool(args.step) or args.rank is not None
         positions, notes = result.positions, list(search_summary(result, args.text, is_narrowed=is_narrowed))
     else:
-        positions = np.concatenate(steps)
-        positions = positions[trace.choose(None, args.rank, positions)]
         total, positions = len(positions), positions[: args.limit or None]
-        notes = [
-            f"{counted(total, 'sample')}." + f" The first {args.limit} follow." * (len(positions) < total)
-        ]
+        more = f" The first {args.limit} follow." if len(positions) < total else ""
+        notes = [f"{counted(total, 'sample')}.{more}"]
     unread = [unread_heading(result), *map(unread_title, result.unread)] if result and result.unread else []
 
     def samples() -> Iterator[TracedSample]:
         for sample in trace.samples(positions):
-            pieces = pieces_of(
-                trace, sample, None if args.ids else tokenizer_of(trace.data[sample.dataset]), search
-            )
-            padding = max(0, trace.run.seq_length - sum(piece.length for piece in pieces))
-            yield TracedSample(*sample[:-1], trace.labels[sample.dataset], padding, pieces)
+            tokenizer = None if args.ids else tokenizer_of(trace.data[sample.dataset])
+            yield traced_sample(trace, sample, tokenizer, search)
 
     if args.json:
         found = result and {name: value for name, value in as_json(result).items() if name != "positions"}

@@ -9,9 +9,12 @@ from indexed.audit.verifying.findings import KNOWN_CORRUPTIONS, Finding, Kind
 from indexed.audit.verifying.verify import VerifyReport, verify
 from indexed.audit.wording import counted
 from indexed.cli.data_flags import names_a_tokenizer
+from indexed.cli.spelling import respelled
 from indexed.cli.terminal import say, say_json, staged_progress
-from indexed.cli.tokenizer_flags import add_tokenizer_flags, tokenizer_from_flags
+from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags, tokenizer_from_flags
 from indexed.format.discovery import find_remains, without_masks
+
+FLAG_ALIASES = TOKENIZER_ALIASES
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +40,13 @@ def _vocab_size(args: argparse.Namespace) -> int | None:
     return tokenizer.vocab_size
 
 
+def respell_report(findings: Iterable[Finding], not_checked: list[str]) -> None:
+    """Changes these parts of a report in place, so that the text and the JSON both name flags."""
+    for finding in findings:
+        finding.message = respelled(finding.message)
+    not_checked[:] = map(respelled, not_checked)
+
+
 def say_findings(findings: Iterable[Finding]) -> None:
     for finding in findings:
         say(f"  {finding.kind.value}: {finding.message}")
@@ -48,7 +58,8 @@ def _say_report(report: VerifyReport) -> None:
     counts = {"document": report.documents, "sequence": report.sequences, "token": report.tokens}
     facts = [each for each in (report.dialect, report.dtype) if each]
     facts += [counted(number, noun) for noun, number in counts.items() if number is not None]
-    say(f"{report.prefix}: {'sound' if report.sound else 'DAMAGED'}" + f" ({', '.join(facts)})" * bool(facts))
+    verdict = f"{report.prefix}: {'sound' if report.sound else 'DAMAGED'}"
+    say(f"{verdict} ({', '.join(facts)})" if facts else verdict)
     say_findings(report.findings)
     if report.checked:
         say(f"  Checked: {', '.join(report.checked)}")
@@ -66,9 +77,11 @@ def run(args: argparse.Namespace) -> int:
     vocab_size, reports = _vocab_size(args), []
     for prefix in prefixes:
         with staged_progress("B") as progress:
-            reports.append(verify(prefix, vocab_size=vocab_size, progress=progress))
+            report = verify(prefix, vocab_size=vocab_size, progress=progress)
+        respell_report(report.findings, report.not_checked)
+        reports.append(report)
         if not args.json:
-            _say_report(reports[-1])
+            _say_report(report)
     damaged = sum(not report.sound for report in reports)
     if args.json:
         say_json({"sound": not damaged, "datasets": list(map(asdict, reports))})

@@ -15,7 +15,7 @@ from indexed.format.index_writer import BLOCK_ITEMS
 from indexed.format.manifest import Manifest
 from indexed.format.paths import idx_path
 
-# Each costs a seek, or a request.
+# How many places in the .bin to look at. Each costs a seek, or on S3 a request.
 LOCAL_SAMPLES = 1000
 REMOTE_SAMPLES = 100
 _MASK_WINDOW = 1024
@@ -56,6 +56,12 @@ def describe(prefix: str, *, eod: int | None = None) -> tuple[Facts, Lengths]:
         "manifest": manifest and _manifest_facts(manifest),
     }
     return facts, documents
+
+
+def total_facts(datasets: list[Facts], lengths: Lengths) -> Facts:
+    """The sums over several datasets. `lengths` are those of all their documents."""
+    sums = {key: sum(each[key] for each in datasets) for key in ("documents", "sequences", "tokens", "bytes")}
+    return {"datasets": len(datasets), **sums, "document_lengths": length_facts(lengths)}
 
 
 def length_facts(lengths: Lengths) -> Facts | None:

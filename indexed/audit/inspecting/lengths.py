@@ -9,7 +9,7 @@ import numpy as np
 from indexed.format.index import Index
 from indexed.format.index_writer import BLOCK_ITEMS
 
-# Shorter lengths have a slot each. Longer ones are few, since each takes that many tokens.
+# Lengths below this are counted in an array. Longer documents are rare, so a Counter holds them.
 _SLOTS = 1 << 18
 _LINEAR_BINS = 12
 
@@ -74,6 +74,11 @@ class Lengths(NamedTuple):
         first = int(self.values[self.values > 0][0]).bit_length() - 1
         powers = np.arange(first * fineness, high.bit_length() * fineness + 1) / fineness
         return np.unique([*([0, 1] if low == 0 else []), *np.ceil(2**powers).astype(np.int64)])
+
+    def plot_edges(self) -> np.ndarray:
+        """Finer edges, for a picture. A logarithmic axis has no place for 0."""
+        edges = self.edges(fineness=4)
+        return edges[edges > 0] if self.is_wide else edges
 
 
 def sequence_length_blocks(index: Index, start: int, stop: int) -> Iterator[np.ndarray]:

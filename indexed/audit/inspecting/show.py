@@ -6,15 +6,14 @@ Escaping the text for a terminal or a page is the caller's job.
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import groupby
-from typing import NamedTuple
+from itertools import chain, groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexed.audit.sidecars import holds_ids, manifest_and_mask
 from indexed.errors import FormatError, InputError, OptionError
 from indexed.format.discovery import find_datasets
-from indexed.format.dtypes import MEGATRON_CODES
 from indexed.format.paths import idx_path
 from indexed.format.reader import MMapIndexedDataset
 from indexed.format.sharded import ShardedDataset
@@ -64,6 +63,32 @@ class StoredSequence(NamedTuple):
     def is_text(self) -> bool:
         """Megatron's multimodal tool gives text mode 0, and an image's bytes mode 1."""
         return not self.mode
+
+    @property
+    def trained_tokens(self) -> int:
+        return sum(stop - start for start, stop in self.trained or [])
+
+    def segments(self, tokenizer: Tokenizer | None) -> list[str]:
+        """The text, or else the ids, cut so that every second segment is a trained span."""
+        cuts = list(chain.from_iterable(self.trained or []))
+        if tokenizer is None or not self.is_text:
+            return list(map(spelled_ids, np.split(self.ids, cuts)))
+        text = visible_text(tokenizer, self.ids)
+        offsets = character_offsets(tokenizer, self.ids, cuts) if cuts else []
+        return [text[start:stop] for start, stop in pairwise([0, *offsets, len(text)])]
+
+    def facts(self, tokenizer: Tokenizer | None) -> dict[str, Any]:
+        """The sequence as JSON. Without a tokenizer it has no text."""
+        ids, text = self.ids.tolist(), None
+        if self.ids.dtype.kind == "f":  # JSON has no number for nan or inf.
+            ids = [value if np.isfinite(value) else str(value) for value in ids]
+        spans: list[dict[str, Any]] = [{"tokens": span, "characters": None} for span in self.trained or []]
+        if tokenizer and self.is_text:
+            text = visible_text(tokenizer, self.ids)
+            for span in spans:
+                span["characters"] = character_offsets(tokenizer, self.ids, span["tokens"])
+        trained = None if self.trained is None else spans
+        return {"sequence": self.number, "ids": ids, "text": text, "mode": self.mode, "trained": trained}
 
 
 def chosen_documents(word: str, count: int) -> range:
@@ -130,18 +155,13 @@ class IdExport:
     """Every id, as the text that NullTokenizer reads."""
 
     def __init__(self, dtype: np.dtype) -> None:
-        self._dtype, self._largest = dtype, 0
+        self.dtype, self.vocab_size = dtype, 1  # The size covers the ids exported so far.
 
     def texts(self, document: Sequence[StoredSequence]) -> tuple[list[str], bool]:
         """A text for each sequence, and whether they give the same ids again."""
         rows = [sequence.ids for sequence in document]
-        self._largest = max([self._largest, *(int(ids.max(initial=0)) for ids in rows)])
+        self.vocab_size = max([self.vocab_size, *(int(ids.max(initial=0)) + 1 for ids in rows)])
         return list(map(spelled_ids, rows)), all(len(ids) and ids.min() >= 0 for ids in rows)
-
-    def flags(self) -> str:
-        """What preprocessing needs in order to read the texts so far."""
-        dtype = f" --dtype {self._dtype}" if self._dtype in MEGATRON_CODES else ""
-        return f"--tokenizer-type NullTokenizer --vocab-size {self._largest + 1}{dtype}"
 
 
 class TextExport:
@@ -151,7 +171,7 @@ class TextExport:
     """
 
     def __init__(self, tokenizer: Tokenizer, *, append_eod: bool | None) -> None:
-        self._tokenizer, self._append_eod = tokenizer, append_eod
+        self._tokenizer, self.append_eod = tokenizer, append_eod
         self._encoder = choose_engine(tokenizer).start()
 
     def texts(self, document: Sequence[StoredSequence]) -> tuple[list[str], bool]:
@@ -161,23 +181,20 @@ class TextExport:
             return [], not rows
         ending = [*self._tokenizer.trailing_ids, self._tokenizer.eod]
         has_eod = rows[-1][-len(ending) :].tolist() == ending
-        if self._append_eod is None:
-            self._append_eod = has_eod
-        if self._append_eod and has_eod:
+        if self.append_eod is None:
+            self.append_eod = has_eod
+        if self.append_eod and has_eod:
             rows[-1] = rows[-1][:-1]
-        texts = [visible_text(self._tokenizer, self._unframed(ids)) for ids in rows]
-        return texts, (has_eod or not self._append_eod) and self._gives(texts, rows)
+        texts = [visible_text(self._tokenizer, self._without_added_ids(ids)) for ids in rows]
+        return texts, (has_eod or not self.append_eod) and self._encode_to(texts, rows)
 
-    def flags(self) -> str:
-        return f"the same tokenizer, {'and' if self._append_eod else 'without'} --append-eod"
-
-    def _unframed(self, ids: np.ndarray) -> np.ndarray:
+    def _without_added_ids(self, ids: np.ndarray) -> np.ndarray:
         leading, trailing = self._tokenizer.leading_ids, self._tokenizer.trailing_ids
         if tuple(ids[: len(leading)]) == leading:
             ids = ids[len(leading) :]
         return ids[: -len(trailing)] if trailing and tuple(ids[-len(trailing) :]) == trailing else ids
 
-    def _gives(self, texts: list[str], rows: list[np.ndarray]) -> bool:
+    def _encode_to(self, texts: list[str], rows: list[np.ndarray]) -> bool:
         try:
             found = self._encoder.encode(texts)
         except InputError:

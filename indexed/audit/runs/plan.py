@@ -42,6 +42,10 @@ class DatasetBudget(NamedTuple):
     shortfall: int  # How many samples the blend's index needs beyond those that Megatron prepares.
     packing: PackingCounts | None
 
+    def padding_share(self, seq_length: int) -> float:
+        """The share of the packed samples' tokens that are padding."""
+        return self.packing.padding / (self.packing.windows * seq_length) if self.packing else 0.0
+
 
 class SplitBudget(NamedTuple):
     name: str
@@ -54,6 +58,8 @@ class SplitBudget(NamedTuple):
 
 
 class _Available(NamedTuple):
+    """What one dataset offers to a split: tokens, samples in an epoch, and samples in all epochs."""
+
     tokens: int
     per_epoch: int
     length: int
@@ -73,7 +79,7 @@ def _available_samples(run: TrainingRun, split: Split, data: Data, part: Part, l
     if split.requested != 0 and tokens <= (run.seq_length if part.num_samples is None else 0):
         raise OptionError(
             f"the {split.plan.name} split of {label} holds {tokens:,} tokens, too few for a sample: "
-            "raise its share in --split, or lower --seq-length"
+            "raise its share in `split`, or lower `seq_length`"
         )
     if not tokens:
         return _Available(0, 0, 0)
@@ -186,13 +192,13 @@ def _shortages(run: TrainingRun, budget: SplitBudget) -> Iterator[str]:
     ):
         yield (
             f"the {name} blend draws more samples from {_listed(short)} than megatron-core prepares, which "
-            "stops it: raise --mid-level-dataset-surplus. build_splits makes up the difference itself"
+            "stops it: raise `surplus`. build_splits makes up the difference itself"
         )
     steps = run.steps if name == "train" else (budget.requested_samples or 0) // run.eval_batch_size
     if budget.steps < (steps or 0):
         yield (
             f"the {name} split has {budget.length:,} samples, so it runs out after {budget.steps:,} of its "
-            f"{steps:,} steps: shorten the run, weight the datasets, or use --dataloader-type cyclic"
+            f"{steps:,} steps: shorten the run, weight the datasets, or use `cyclic=True`"
         )
 
 
@@ -213,7 +219,7 @@ def _ignored_masks(split: Split) -> Iterator[str]:
     if masked := [
         label for label, data in listed if manifest_and_mask(shards_of(data)[0].index)[1] is not None
     ]:
-        yield f"GPT samples ignore the loss mask of {_listed(masked)}: PackedDataset (--packed) uses it"
+        yield f"GPT samples ignore the loss mask of {_listed(masked)}: PackedDataset (`packed=True`) uses it"
 
 
 def _leaks(splits: Sequence[Split]) -> Iterator[str]:
@@ -225,6 +231,7 @@ def _leaks(splits: Sequence[Split]) -> Iterator[str]:
 
 
 def plan_warnings(run: TrainingRun, splits: Sequence[Split], budgets: Sequence[SplitBudget]) -> list[str]:
+    """What a run's owner would want to know before starting it. The train split comes first in both lists."""
     return [
         *_repetition(splits[0], budgets[0]),
         *(message for budget in budgets for message in _shortages(run, budget)),

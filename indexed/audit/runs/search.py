@@ -1,5 +1,6 @@
 """Searching a run's training data for a phrase or a document, and decoding the samples that are found."""
 
+import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -16,9 +17,11 @@ from indexed.errors import OptionError
 from indexed.samples.data import Data, document_edges, sequence_edges
 from indexed.text.tokenizer.base import Tokenizer
 
+_LISTED_DATASETS = 5
+
 
 class Match(NamedTuple):
-    """What a piece holds of something sought: its tokens, and its characters if the piece has text."""
+    """Where a search hit lies in a piece: in tokens, and in characters if the piece is decoded."""
 
     tokens: tuple[int, int]
     characters: tuple[int, int] | None
@@ -26,6 +29,8 @@ class Match(NamedTuple):
 
 
 class Piece(NamedTuple):
+    """The part of a sample that comes from one document, ready to show."""
+
     document: int
     offset: int
     length: int
@@ -36,7 +41,20 @@ class Piece(NamedTuple):
     matches: list[Match]
 
 
+class TracedSample(NamedTuple):
+    step: int
+    rank: int | None
+    position: int
+    item: int
+    dataset_id: int
+    dataset: str
+    padding: int
+    pieces: list[Piece]
+
+
 class UnreadDocument(NamedTuple):
+    """A document that holds a hit, but that the run never trains on."""
+
     dataset: str
     document: int
     source: SourceLine | None
@@ -54,7 +72,7 @@ class SearchResult(NamedTuple):
 
 
 class Search:
-    """Spans of tokens in some of a run's datasets. One that a blend lists twice has them once."""
+    """The token spans that a search has hit. A dataset that the blend lists twice is searched once."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace, self._edges = trace, cache(document_edges)
@@ -72,8 +90,16 @@ class Search:
         self._spans[data] = np.stack([edges[chosen], edges[chosen + 1]], axis=1)
 
     def add_phrase(
-        self, text: str, tokenizers: dict[Data, Tokenizer], scanned: Callable[[int], None]
+        self, text: str, tokenizers: dict[Data, Tokenizer], progress: Callable[[int, int], None]
     ) -> None:
+        """Scans each dataset for `text`. `progress` gets the tokens scanned and the tokens in all."""
+        done, total = 0, sum(data.token_count for data in tokenizers)
+
+        def scanned(tokens: int) -> None:
+            nonlocal done
+            done += tokens
+            progress(done, total)
+
         phrases = {each: Phrase(text, TokenBytes(each)) for each in set(tokenizers.values())}
         for data, tokenizer in tokenizers.items():
             self._spans[data] = phrases[tokenizer].find(data, scanned)
@@ -128,8 +154,7 @@ def _characters(
         yield (low, high) if start < 0 else (start, start + len(phrase))
 
 
-def pieces_of(trace: Trace, sample: Sample, tokenizer: Tokenizer | None, search: Search) -> list[Piece]:
-    """Decoded, or as ids without a tokenizer."""
+def _pieces(trace: Trace, sample: Sample, tokenizer: Tokenizer | None, search: Search) -> list[Piece]:
     data, pieces = trace.data[sample.dataset], []
     for fragment in sample.fragments:
         document, offset, ids, trained = fragment
@@ -142,3 +167,37 @@ def pieces_of(trace: Trace, sample: Sample, tokenizer: Tokenizer | None, search:
         source, listed = trace.source_lines(data).of(document), ids.tolist() if text is None else None
         pieces.append(Piece(document, offset, len(ids), trained, source, text, listed, matches))
     return pieces
+
+
+def traced_sample(trace: Trace, sample: Sample, tokenizer: Tokenizer | None, search: Search) -> TracedSample:
+    """The sample with what `search` found in it: as text, or as ids if there is no tokenizer."""
+    pieces = _pieces(trace, sample, tokenizer, search)
+    return TracedSample(
+        step=sample.step,
+        rank=sample.rank,
+        position=sample.position,
+        item=sample.item,
+        dataset_id=sample.dataset,
+        dataset=trace.labels[sample.dataset],
+        padding=max(0, trace.run.seq_length - sum(piece.length for piece in pieces)),
+        pieces=pieces,
+    )
+
+
+def datasets_to_search(trace: Trace, dataset: str | None, *, just_one: bool) -> list[Data]:
+    """Those that `dataset` names: by prefix, else by the prefix's last part or by number. None names all."""
+    entries = list(zip(trace.labels, trace.data, strict=True))
+    found = [data for label, data in entries if dataset in (None, label)]
+    if not found:
+        found = [
+            data
+            for number, (label, data) in enumerate(entries)
+            if dataset in (str(number), os.path.basename(label.rstrip("/")))
+        ]
+    chosen = list(dict.fromkeys(found))
+    if not chosen or (len(chosen) > 1 and (just_one or dataset is not None)):
+        choices = [f"{number} for {label}" for number, label in enumerate(trace.labels[:_LISTED_DATASETS])]
+        if len(entries) > _LISTED_DATASETS:
+            choices.append("...")
+        raise OptionError(f"`dataset` must name one of the train split's datasets: {', '.join(choices)}")
+    return chosen

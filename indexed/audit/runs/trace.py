@@ -30,6 +30,8 @@ class SamplerOptions:
 
 
 class RankOrder:
+    """Which item of the train split is read at each position of the run, and by which rank."""
+
     def __init__(self, length: int, sampler: SamplerOptions, *, cyclic: bool) -> None:
         self._sampler, self._cyclic = sampler, cyclic
         self.knows_ranks = bool(sampler.micro_batch_size and sampler.world_size)
@@ -37,13 +39,11 @@ class RankOrder:
             length=length, micro_batch_size=sampler.micro_batch_size or 1, world_size=sampler.world_size or 1
         )
         if cyclic and not self.knows_ranks:
-            raise OptionError(
-                "the cyclic order depends on --micro-batch-size and --data-parallel-size: give both"
-            )
+            raise OptionError("the cyclic order depends on `micro_batch_size` and `world_size`: give both")
         if cyclic and not batching.epoch_size:
             raise OptionError(
                 f"the train split has {length} samples, too few for a micro-batch on each of "
-                f"{batching.world_size} ranks: lower --micro-batch-size, or add data"
+                f"{batching.world_size} ranks: lower `micro_batch_size`, or add data"
             )
 
     def is_ambiguous(self, positions: np.ndarray) -> bool:
@@ -96,6 +96,8 @@ class Sample(NamedTuple):
 
 
 class Trace:
+    """The train split of a run, with the means to go from a step to its tokens and back."""
+
     def __init__(self, run: TrainingRun, sampler: SamplerOptions) -> None:
         train = run.open_splits(train_only=True, remember_check=True)[0]
         self.run, self.data, self.labels = run, train.sources.data, train.sources.labels
@@ -105,9 +107,12 @@ class Trace:
         self._layouts = [(PackedLayout if run.packed else WindowLayout)(each) for each in indices.datasets]
         self._rank_order = RankOrder(indices.length, sampler, cyclic=run.cyclic)
         enough_for = run.schedule.whole_steps(indices.length)
-        self.steps = (
-            enough_for if run.steps is None else run.steps if run.cyclic else min(run.steps, enough_for)
-        )
+        if run.steps is None:
+            self.steps = enough_for
+        elif run.cyclic:
+            self.steps = run.steps
+        else:
+            self.steps = min(run.steps, enough_for)
 
     def choose(self, steps: Sequence[int] | None, rank: int | None, positions: np.ndarray) -> np.ndarray:
         """Which of `positions` belong to these steps and this rank. None is any."""
@@ -118,7 +123,12 @@ class Trace:
             chosen &= self._rank_order.ranks(positions) == rank
         return chosen
 
-    def positions_of(self, step: int) -> np.ndarray:
+    def positions_of(self, steps: Sequence[int], rank: int | None) -> np.ndarray:
+        """The samples of these steps, for one rank or for all."""
+        positions = np.concatenate([self._positions_of_step(step) for step in steps])
+        return positions[self.choose(None, rank, positions)]
+
+    def _positions_of_step(self, step: int) -> np.ndarray:
         if not 1 <= step <= self.steps:
             is_cut = self.run.steps is not None and self.steps < self.run.steps
             raise OptionError(
@@ -160,7 +170,7 @@ class Trace:
         if (blend := self._indices.blend) is None:
             return samples, np.arange(len(samples))
         lengths = np.array([len(dataset) for dataset in self._indices.datasets])
-        # One number names a sample of any dataset. The spare one after each stands for all that it lacks.
+        # Number the samples of all datasets in a row. A spare number after each catches any out of range.
         bases = np.cumsum(lengths + 1) - lengths - 1
         pairs = zip(*map(blocks, blend), strict=True)
         names = (bases[owners] + np.minimum(numbers, lengths[owners]) for owners, numbers in pairs)
@@ -169,7 +179,7 @@ class Trace:
     def _warn_if_ambiguous(self, positions: np.ndarray) -> None:
         if self._rank_order.is_ambiguous(positions):
             message = (
-                "with --no-data-sharding and this many samples, Megatron's first ranks begin a later epoch "
+                "with `data_sharding=False` and this many samples, Megatron's first ranks begin a later epoch "
                 "with a micro-batch left from the one before. PretrainingSampler and this trace leave it out"
             )
             warnings.warn(message, IndexedWarning, stacklevel=3)

@@ -44,7 +44,7 @@ class Split(NamedTuple):
             if not part.documents:
                 raise OptionError(
                     f"the {name} split of {label} is empty, as its share rounds to no document: raise that "
-                    "share in --split" + ("" if name == "train" else ", or set it to 0")
+                    "share in `split`" + ("" if name == "train" else ", or set it to 0")
                 )
 
 
@@ -61,16 +61,14 @@ class TrainingRun:
     seq_length: int
     seed: int = 1234
     cache_dir: str | None = None
+    mmap: bool = True
     legacy: bool = False
     surplus: float = SURPLUS
     exact_epochs: int | None = None
     shuffle_each_epoch: bool = False
-    long_documents: str | None = None  # Given for `PackedDataset`, and only for it.
+    packed: bool = False  # Whether the samples are `PackedDataset`'s, and not `GPTDataset`'s.
+    long_documents: str = "split"
     cyclic: bool = False
-
-    @property
-    def packed(self) -> bool:
-        return self.long_documents is not None
 
     def order_options(self, split_name: str) -> dict[str, Any]:
         """What `Windows` or `PackedDataset` takes, beside the data and the part of it."""
@@ -91,7 +89,7 @@ class TrainingRun:
 
         @cache
         def opened(name: str) -> Data:
-            data = open_data(name)
+            data = open_data(name, mmap=self.mmap)
             if remember_check:
                 cached_indices("sound", data, None, partial(_check_indices, data), self.cache_dir)
             else:
@@ -115,9 +113,7 @@ class TrainingRun:
                     plan = plan_own_split(name, counts, sources.weights, size, **sizing)
                     splits.append(Split(plan, sources, size))
         if not splits or splits[0].plan.name != "train":
-            raise OptionError(
-                "the run has no training data: give it a share in --split, or --train-data-path"
-            )
+            raise OptionError("the run has no training data: give it a share in `split`, or data of its own")
         for split in splits:
             if split.requested != 0:
                 split.check_not_empty()
@@ -136,12 +132,12 @@ class TrainingRun:
         check_weights([weights[at] for at in kept], [names[at] for at in kept])
         if self.num_samples[0] is None and (len(names) > 1 or self.legacy or isinstance(self.data, Blend)):
             raise OptionError(
-                "a blend by weights has no length of its own: give --train-iters or --train-samples"
+                "a blend by weights has no length of its own: give `train_iters` or `train_samples`"
             )
 
 
 class SplitIndices(NamedTuple):
-    """`blend` is each item's dataset and its sample there. None where one dataset is the split itself."""
+    """A split's sample indices. `blend` has each item's dataset and sample, or is None for one dataset."""
 
     datasets: Sequence[Any]
     blend: tuple[np.ndarray, np.ndarray] | None
@@ -175,6 +171,7 @@ def _legacy_indices(run: TrainingRun, split: Split) -> SplitIndices:
 
 
 def open_indices(run: TrainingRun, split: Split) -> SplitIndices:
+    """Opens the cache entries that training itself uses, and builds those that are missing."""
     if run.legacy:
         return _legacy_indices(run, split)
     kind, options = PackedDataset if run.packed else Windows, run.order_options(split.plan.name)

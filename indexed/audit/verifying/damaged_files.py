@@ -57,6 +57,7 @@ def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
 
 
 def likeliest_header(idx: ByteSource) -> Header:
+    """The header in the dialect that fits best. The file's size usually decides, but it may be cut."""
     with suppress(FormatError):
         return read_header(idx)
 
@@ -69,7 +70,10 @@ def likeliest_header(idx: ByteSource) -> Header:
 
 
 class DamagedIndex:
-    """The header must have a known dtype code. `data` is the .bin, if there is one."""
+    """As much of an .idx as is there, read column by column.
+
+    The header must have a known dtype code. `data` is the .bin, if there is one.
+    """
 
     def __init__(self, idx: ByteSource, header: Header, data: ByteSource | None) -> None:
         self.idx, self.header, self.sequences = idx, header, header.sequences
@@ -81,6 +85,7 @@ class DamagedIndex:
         self.dtype = self._likeliest_dtype(data)
 
     def stored(self, name: str) -> int:
+        """How many entries of this column the file really holds."""
         return self.header.columns[name].stored(self.idx)
 
     def is_whole(self, name: str) -> bool:

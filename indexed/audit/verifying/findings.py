@@ -27,7 +27,7 @@ class Kind(str, Enum):
     LOSS_MASK = "loss-mask"
 
 
-# Their cause is known, and so is which pair of the index still holds.
+# For these we know the cause, and so which parts of the index a repair can still trust.
 KNOWN_CORRUPTIONS = {Kind.WRAPPED_POINTERS, Kind.UNCOUNTED_EOD, Kind.MISSING_DOCUMENT_INDEX, Kind.CUT_COPY}
 
 

@@ -29,7 +29,8 @@ def open_index(idx: ByteSource, data: ByteSource | None) -> DamagedIndex | Findi
         header_size = min(column.offset for column in header.columns.values())
     except FormatError as error:
         forms = ((MAGIC, MEGATRON_HEADER), (TNT_MAGIC, TNT_HEADER))
-        header_size = max(form.size * magic.startswith(start[: len(magic)]) for magic, form in forms)
+        sizes = [form.size for magic, form in forms if magic.startswith(start[: len(magic)])]
+        header_size = max(sizes, default=0)
         if idx.size >= header_size:
             return Finding(Kind.HEADER, idx.path, without_advice(error))
     if idx.size < header_size:
@@ -51,7 +52,7 @@ def structure_findings(index: DamagedIndex) -> list[Finding]:
         for finding in found[:-1]:
             finding.documents = None
     if index.idx.size != header.file_size:
-        # What a cut leaves is sound. Otherwise the counts are wrong, and every column was misread.
+        # If the file is merely cut, its start is sound. If not, the header's counts must be wrong.
         is_sound = all(finding.kind == Kind.WRAPPED_POINTERS for finding in found)
         is_sound &= all(column.count < _ABSURD_COUNT for column in header.columns.values())
         if (
@@ -96,7 +97,10 @@ def _pointer_errors(index: DamagedIndex) -> Iterator[tuple[np.ndarray, np.ndarra
 
 
 def _has_wrapped(index: DamagedIndex) -> bool:
-    """Whether the sum wraps, signed or not, or a single product does: each loses 2^32 for good."""
+    """Whether the pointers were computed in 32 bits, signed or not.
+
+    Each overflow makes that pointer and all later ones too small by another 2^32.
+    """
     before = 0
     for starts, errors in _pointer_errors(index):
         if (errors % _WRAP).any() or errors[starts < _WRAP // 2].any():
@@ -130,7 +134,7 @@ def _check_pointers(index: DamagedIndex) -> Finding | None:
 
 
 def has_only_stray_pointers(index: DamagedIndex, size: int) -> bool:
-    """Whether no wrong pointer can be meant, as those of a reordered index are. `size` is the .bin's."""
+    """Whether no wrong pointer leads to a token in `size` bytes. Otherwise the index may be reordered."""
     for starts, errors in _pointer_errors(index):
         wrong = (starts + errors)[errors != 0]
         if ((wrong >= 0) & (wrong <= size) & (wrong % index.dtype.itemsize == 0)).any():

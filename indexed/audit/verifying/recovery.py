@@ -23,7 +23,7 @@ from indexed.format.dialects import code_meanings
 from indexed.format.index_writer import IndexSpool
 from indexed.format.paths import bin_path, idx_path
 
-# Fewer may all end in one id by chance, as sentences do in a full stop.
+# With fewer sequences, all may end in the same id by chance, as sentences end in a full stop.
 _ENOUGH_SEQUENCES = 16
 _SPARE_BITS = 5  # No vocabulary needs more than this many beyond 16.
 
@@ -34,7 +34,7 @@ def refusal(cause: str) -> FormatError:
 
 @dataclass(frozen=True)
 class Hints:
-    """The user's word on what the files no longer tell."""
+    """What the user knows about the dataset, for when its files no longer tell."""
 
     eod: int | None = None
     sequences_are_documents: bool = False
@@ -45,7 +45,7 @@ class Hints:
 
 @dataclass
 class RecoveredIndex:
-    """Whole documents, as an `IndexSpool` left them in `folder`."""
+    """The lengths and ends of the documents that survive. An `IndexSpool` keeps them in `folder`."""
 
     folder: Path
     has_modes: bool = False
@@ -66,7 +66,8 @@ def _last_ids(index: DamagedIndex, tokens: TokenFile, stop: int) -> Iterator[tup
     """Where each sequence in no stored document ends, up to `stop`, and the id before that end."""
     start = 0
     for ends in running_sums(index.length_blocks()):
-        counts = np.arange(start, start := start + ends.size) + 1
+        counts = np.arange(start, start + ends.size) + 1
+        start += ends.size
         wanted = (counts > index.ended_sequences) & (counts <= stop) & (ends > 0)
         if wanted.any():
             yield counts[wanted], tokens.at(ends[wanted] - 1)
@@ -103,7 +104,9 @@ def _lost_ends(
     if not index.stores_documents:
         yield from each
         return
-    if index.is_cut and 0 < index.stored("documents") == index.header.columns["documents"].count - 1:
+    stored = index.stored("documents")
+    if index.is_cut and stored > 0 and stored == index.header.columns["documents"].count - 1:
+        # Only the last boundary is missing, and that is always the number of sequences.
         yield np.array([index.sequences])
         return
     recovered.has_new_ends = True
@@ -120,18 +123,21 @@ def _lost_ends(
         return
     if eod is None:
         raise refusal(
-            f"nothing tells where the documents of {check.prefix} end. Give --eod if an id ends each one, "
-            "or --sequences-are-documents if the text was not split into sentences"
+            f"nothing tells where the documents of {check.prefix} end. Give `eod` if an id ends each one, "
+            "or `sequences_are_documents=True` if the text was not split into sentences"
         )
     if stop == index.sequences and tokens.item(max(index.tokens - 1, 0)) != eod:
-        raise refusal(f"the last sequence of {check.prefix} does not end in id {eod}: check --eod")
+        raise refusal(f"the last sequence of {check.prefix} does not end in id {eod}: check `eod`")
     recovered.steps.append(f"Ended a document after each sequence that ends in id {eod}")
     yield from (counts[ids == eod] for counts, ids in _last_ids(index, tokens, stop))
     recovered.ends_at = eod
 
 
 def _check_eods_fit(tokens: TokenFile, eod: int, documents: int) -> None:
-    """A cut file's size cannot vouch for the lengths. A document may have a second EOD, or start with one."""
+    """Refuses lengths that put most EODs inside sequences, since a cut file's size cannot confirm them.
+
+    Two EODs a document are allowed: some tokenizers add one of their own, or start a text with it.
+    """
     if sum(ends.size for ends in tokens.ends_after(eod)) > 2 * documents + 1:
         raise refusal(
             f"id {eod} mostly stands inside the sequences of {tokens.source.path}, so their "
@@ -140,12 +146,12 @@ def _check_eods_fit(tokens: TokenFile, eod: int, documents: int) -> None:
 
 
 def _check_width(tokens: TokenFile) -> None:
-    """Wider ids, read in halves, also end in a 0."""
+    """Refuses too narrow a dtype. Read that way, every id's upper half is 0 and looks like an EOD of 0."""
     upper_halves = tokens.stored(0, min(tokens.count, WINDOW_TOKENS))[1::2]
     if upper_halves.size >= _ENOUGH_SEQUENCES and not (upper_halves >> _SPARE_BITS).any():
         raise refusal(
             f"read as {tokens.dtype}, every second id of {tokens.source.path} is 0 or nearly so: "
-            "give a wider --dtype"
+            "give a wider `dtype`"
         )
 
 
@@ -186,16 +192,16 @@ def recover_from_eods(
     """A document of one sequence up to each EOD within the first `room` tokens."""
     path, eod = tokens.source.path, hints.eod_or_recorded(manifest)
     if eod is None:
-        known = "its manifest records no --append-eod" if manifest else "it has no manifest"
+        known = "its manifest records no appended EOD" if manifest else "it has no manifest"
         raise refusal(
-            f"{path} has no usable index, and {known}. If an id ends each document, give it as --eod"
+            f"{path} has no usable index, and {known}. If an id ends each document, give it as `eod`"
         )
     is_cut = manifest is not None and tokens.source.size < manifest.bin_size
     if not is_cut and (
         tokens.source.size % tokens.dtype.itemsize or not tokens.count or tokens.item(tokens.count - 1) != eod
     ):
         raise refusal(
-            f"read as {tokens.dtype}, {path} does not end in id {eod}: check --eod and --dtype. "
+            f"read as {tokens.dtype}, {path} does not end in id {eod}: check `eod` and `dtype`. "
             "If the file is cut, `indexed convert --to indexed` keeps its unfinished end as a document"
         )
     if eod == 0 and manifest is None:
@@ -217,7 +223,7 @@ def recover_from_eods(
         if has_too_many or (recovered.tokens < totals.tokens and totals.texts_with_special_tokens):
             raise refusal(
                 f"id {eod} may also stand inside the documents of {path}, so it may not mark their ends. "
-                f"To cut after every one all the same, give --eod {eod}"
+                f"To cut after every one all the same, give `eod={eod}`"
             )
     recovered.steps.append(f"Built a new index, with a document up to each id {eod}")
     return recovered
@@ -234,12 +240,17 @@ def _trusted_index(check: PairCheck, size: int) -> DamagedIndex | None:
         fits = index.tokens * index.dtype.itemsize == size
         # The manifest's checksum will judge the result.
         return index if fits and (check.manifest or has_only_stray_pointers(index, size)) else None
-    explains_checksum = faults & KNOWN_CORRUPTIONS - {Kind.CUT_COPY}
-    return None if faults - KNOWN_CORRUPTIONS - ({Kind.CHECKSUM} if explains_checksum else set()) else index
+    unexplained = faults - KNOWN_CORRUPTIONS
+    if (faults & KNOWN_CORRUPTIONS) - {Kind.CUT_COPY}:
+        unexplained -= {Kind.CHECKSUM}  # Those corruptions change the index, and so its checksum.
+    return None if unexplained else index
 
 
 class RecoverablePair:
-    """Refuses a pair whose tokens are lost or changed. `dtype` is the user's word on them."""
+    """The parts of a .bin/.idx pair that a repair may rely on.
+
+    It refuses a pair whose tokens are lost or changed. `dtype` is the one that the user gave, if any.
+    """
 
     def __init__(self, check: PairCheck, dtype: np.dtype | None) -> None:
         self.check, self.manifest, path = check, check.manifest, bin_path(check.prefix)
@@ -255,12 +266,13 @@ class RecoverablePair:
         if found and found.header.dialect == "multimodal" and Kind.CUT_COPY in check.kinds(found.idx.path):
             raise refusal(f"{found.idx.path} has lost modes, which nothing else holds: copy it again")
         index = _trusted_index(check, check.bin.size)
-        known = self.manifest.dtype if self.manifest else index.dtype if index else None
+        described_by = self.manifest or index
+        known = described_by.dtype if described_by else None
         is_settled = self.manifest or (index and index.has_lengths)
         if is_settled and dtype is not None and dtype != known:
-            raise OptionError(f"{path} holds {known}, not {dtype}: leave out --dtype")
+            raise OptionError(f"{path} holds {known}, not {dtype}: leave out `dtype`")
         if (dtype := dtype or known) is None:
-            raise refusal(f"{path} has no usable index and no manifest. To build one, give --eod and --dtype")
+            raise refusal(f"{path} has no usable index and no manifest. To build one, give `eod` and `dtype`")
         if index and dtype not in (
             [index.dtype] if index.has_lengths else code_meanings(index.header.dtype_code)
         ):

@@ -46,7 +46,7 @@ REPAIRED_OPTION = (
 
 
 def _as_plain_index(recovered: RecoveredIndex) -> DamagedIndex:
-    """The recovered as an index of one byte a token."""
+    """The recovered lengths and ends, as a Megatron index with one byte a token."""
     path = Path(recovered.folder, "index")
     with closing(recovered.spool()) as spool:
         spool.write_index(path, np.uint8)
@@ -138,13 +138,13 @@ def _check_output(prefix: str, output: str, force: bool) -> None:
     for ours, theirs in product(new, old):
         exist = os.path.exists(ours) and os.path.exists(theirs)
         if resolved(ours) == resolved(theirs) or (exist and os.path.samefile(ours, theirs)):
-            raise OptionError(f"{ours} is the original's file {theirs}: choose another --output-prefix")
+            raise OptionError(f"{ours} is the original's file {theirs}: choose another `output_prefix`")
     if not force and (taken := next(filter(is_taken, new), None)):
-        raise OutputExistsError(f"{taken} exists: give another --output-prefix, or --force")
+        raise OutputExistsError(f"{taken} exists: give another `output_prefix`, or `force=True`")
 
 
 def _recover_index(pairs: list[RecoverablePair], hints: Hints, folder: Path) -> RecoveredIndex:
-    """Tokens and mask have one recovered, so the better index serves both."""
+    """Tokens and mask have the same lengths and documents, so the less damaged index serves both."""
     room, first = min(pair.tokens.count for pair in pairs), pairs[0]
     sound = [pair for pair in pairs if pair.index and not pair.check.kinds(pair.index.idx.path)]
     guide = sound[0] if sound else first
@@ -230,7 +230,7 @@ def repair(
     pairs = [RecoverablePair(check, chosen) for check, chosen in zip(checks, dtypes, strict=False)]
     if (manifest := pairs[0].manifest) and manifest.eod is not None and hints.eod not in (None, manifest.eod):
         raise OptionError(
-            f"the documents of {prefix} end in id {manifest.eod}, not {hints.eod}: leave out --eod"
+            f"the documents of {prefix} end in id {manifest.eod}, not {hints.eod}: leave out `eod`"
         )
     with scratch_folder(output) as folder:
         recovered = _recover_index(pairs, hints, Path(folder, "recovered"))

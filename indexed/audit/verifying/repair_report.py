@@ -24,7 +24,7 @@ def steps_taken(
         if is_original:
             yield f"Kept {whose} manifest, whose checksums show both files to be the original ones"
         elif pair.manifest:
-            sources = ", but without the documents' source lines" * is_renumbered
+            sources = ", but without the documents' source lines" if is_renumbered else ""
             yield f"Wrote {whose} manifest with the same tokenizer and new totals and checksums{sources}"
         elif Kind.MANIFEST in pair.check.kinds():
             yield f"Left out {whose} manifest, which is damaged"
@@ -70,4 +70,4 @@ def losses(pairs: list[RecoverablePair], recovered: RecoveredIndex) -> Iterator[
     elif documents < recovered.documents:
         yield f"the original division: {counted(documents, 'document')} became {recovered.documents:,}"
     if recovered.has_new_lengths and (sequences is None or sequences > recovered.sequences):
-        yield "sentence boundaries" + ", if there were any" * (sequences is None)
+        yield "sentence boundaries, if there were any" if sequences is None else "sentence boundaries"

@@ -30,12 +30,13 @@ class _ByteRange(NamedTuple):
 
 
 def _byte_ranges(size: int, blocks: Iterable[Block]) -> Iterator[_ByteRange]:
-    """The blocks that the file holds in full, and then its rest unless they were all there."""
+    """Each checksummed block that the file holds in full. If any are missing, its rest follows unchecked."""
     done = 0
     for block in blocks:
         if done + block.size > size:
             break
-        yield _ByteRange(done, done := done + block.size, block.xxh3)
+        yield _ByteRange(done, done + block.size, block.xxh3)
+        done += block.size
     else:
         if done:
             return

@@ -14,14 +14,14 @@ import numpy as np
 
 from indexed.audit.verifying.damaged_files import BlockSearch, DamagedIndex, TokenFile, running_sums, spans
 
-# What a change of reading wastes.
+# Documents are tried in batches of this size. A switch of assumption wastes the rest of a batch.
 _STEP_DOCUMENTS = 1 << 10
 # A cut file's size cannot confirm the sign, so this many documents must show which id is the EOD.
 _DOCUMENTS_FOR_PROOF = 8
 
 
 class _Contradiction(Exception):
-    """A document that ends in the EOD by neither reading."""
+    """A document that ends in the EOD under neither assumption."""
 
 
 class _EodScan:
@@ -56,21 +56,27 @@ class _EodScan:
                 if has_switched and not agreed:
                     raise _Contradiction
                 flags[done : done + agreed] = self._is_uncounted
-                self.added += agreed * self._is_uncounted
-                self.counted += agreed * (not self._is_uncounted and not self.added)
-                if has_switched := (done := done + agreed) < stop:
+                if self._is_uncounted:
+                    self.added += agreed
+                elif not self.added:
+                    self.counted += agreed
+                done += agreed
+                has_switched = done < stop
+                if has_switched:
                     self._is_uncounted = not self._is_uncounted
         return flags
 
     def _agreeing(self, ends: np.ndarray) -> int:
-        """How many documents in a row end in the EOD by the present reading. Those beyond a cut do."""
+        """How many documents in a row end in the EOD under the present assumption. Cut ones count."""
         places = ends + self.added + (np.arange(ends.size) if self._is_uncounted else -1)
         places = places[places < self._tokens.count]
         misses = np.flatnonzero(self._tokens.at(places) != self._eod)
         if self._is_uncounted and self.telling_documents < _DOCUMENTS_FOR_PROOF:
             stored_lasts = ends[: misses[0] if misses.size else places.size] - 1
             self.telling_documents += int(np.count_nonzero(self._tokens.at(stored_lasts) != self._eod))
-        return int(misses[0]) if misses.size else ends.size if self._is_cut else places.size
+        if misses.size:
+            return int(misses[0])
+        return ends.size if self._is_cut else places.size
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ _MASK_VALUES = 2
 
 
 class PairCheck:
-    """Making one runs the checks. `id_limit` overrides the manifest's vocabulary size."""
+    """The checks of one .bin/.idx pair, which run at once. `id_limit` overrides the manifest's vocab size."""
 
     def __init__(self, prefix: str, id_limit: int | None = None, progress: Progress | None = None) -> None:
         self.prefix = prefix
@@ -60,7 +60,8 @@ class PairCheck:
             self.findings.append(opened)
         elif opened:
             self.findings += structure_findings(opened)
-            self.checked += ["index"] * opened.has_lengths
+            if opened.has_lengths:
+                self.checked.append("index")
         if self.manifest and self.idx:
             self._check_index_against(self.manifest, self.idx)
         if self.bin:
@@ -161,14 +162,15 @@ class PairCheck:
 
     def _check_contents(self, data: ByteSource, id_limit: int | None, progress: Progress | None) -> None:
         manifest, index = self.manifest, self.index
-        dtype = index.dtype if index else manifest.dtype if manifest else None
+        described_by = index or manifest
+        dtype = described_by.dtype if described_by else None
         id_limit = id_limit or (manifest.vocab_size if manifest else None)
         if dtype is None or (manifest and manifest.dtype != dtype):
             self.unchecked.append("ids, since their dtype is in doubt")
         elif dtype.kind == "f":
             self.unchecked.append(f"ids, since the values are {dtype}")
         elif not id_limit:
-            self.unchecked.append("ids, for want of a vocabulary size: give --vocab-size or --tokenizer")
+            self.unchecked.append("ids, for want of a vocabulary size: give `vocab_size` or `tokenizer`")
         else:
             self.checked.append(f"ids below {id_limit:,}")
         checks_ids = not self.unchecked
@@ -266,13 +268,15 @@ def check_with_mask(prefix: str, vocab_size: int | None, progress: Progress | No
 
 
 def verify(prefix: str, *, vocab_size: int | None = None, progress: Progress | None = None) -> VerifyReport:
+    """Checks one dataset. Ids must lie below `vocab_size`, which is by default the manifest's."""
     if vocab_size is not None and vocab_size < 1:
-        raise OptionError(f"--vocab-size must be at least 1, not {vocab_size}")
+        raise OptionError(f"`vocab_size` must be at least 1, not {vocab_size}")
     tokens, *masks = check_with_mask(prefix, vocab_size, progress)
     findings = [finding for check in (tokens, *masks) for finding in check.findings]
     report = VerifyReport(prefix, not findings, findings, tokens.checked, tokens.unchecked)
     for mask in masks:
-        report.checked += ["loss mask"] * bool(mask.checked)
+        if mask.checked:
+            report.checked.append("loss mask")
         report.not_checked += [f"in the loss mask, {what}" for what in mask.unchecked]
     if index := tokens.index:
         report.dialect, report.dtype = index.header.dialect, index.dtype.name
