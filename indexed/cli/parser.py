@@ -4,6 +4,7 @@ Every flag may be written with dashes or with underscores. `--config job.yaml` r
 """
 
 import argparse
+import os
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,14 +15,20 @@ from indexed.cli.terminal import printable
 from indexed.errors import OptionError
 
 SWITCH = {"action": "store_true"}
+# An argument that the help shows by one of these names is a path, in which ~ is the home folder.
+# A shell leaves ~ alone in quotes, after `--flag=` and in a config file.
+PATH_METAVARS = {
+    *("PATH", "FILE", "FOLDER", "PREFIX", "NEW", "SRC", "DST"),
+    *("NAME_OR_PATH", "JINJA_OR_FILE", "MODEL"),
+}
 
 
-def _read(path: str) -> dict[str, str | list[str]]:
+def _read_config(path: str) -> dict[str, str | list[str]]:
     import yaml
 
     try:
         # Values stay text, as on a command line: YAML would read `no`, `010` and `3:1` as other things.
-        options = yaml.load(Path(path).read_bytes(), yaml.BaseLoader)
+        options = yaml.load(Path(os.path.expanduser(path)).read_bytes(), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise OptionError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(options, dict):
@@ -29,7 +36,7 @@ def _read(path: str) -> dict[str, str | list[str]]:
     return options
 
 
-def _words(path: str, name: str, value: object, action: argparse.Action) -> list[str]:
+def _option_as_words(path: str, name: str, value: object, action: argparse.Action) -> list[str]:
     flag, values = f"--{name}", value if isinstance(value, list) else [value]
     if not all(isinstance(each, str) for each in values):
         raise OptionError(f"{path}: {name} must be a value or a list of values")
@@ -48,18 +55,24 @@ def words_from_config(path: str, actions: dict[str, argparse.Action], given: Seq
     """The file's options as flags, less those that the command line gives itself."""
     overridden = {actions[flag].dest for word in given if (flag := word.partition("=")[0]) in actions}
     words = []
-    for key, value in _read(path).items():
+    for key, value in _read_config(path).items():
         name = key.lstrip("-").replace("_", "-")
         if (action := actions.get(f"--{name}")) is None or name in ("config", "help"):
             raise OptionError(f"{path}: there is no option {key!r}")
         if action.dest not in overridden:
-            words += _words(path, name, value, action)
+            words += _option_as_words(path, name, value, action)
     return words
 
 
 def _dashed(word: str) -> str:
     flag, equals, value = word.partition("=")
     return flag.replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def _with_home(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_home, value))
+    return os.path.expanduser(value) if isinstance(value, str) else value
 
 
 class Parser(argparse.ArgumentParser):
@@ -70,7 +83,11 @@ class Parser(argparse.ArgumentParser):
             finder.add_argument("--config", nargs="?")
             if path := finder.parse_known_args(words)[0].config:
                 words += words_from_config(path, self._option_string_actions, words)
-        return super().parse_known_args(words, namespace)
+        parsed, unknown = super().parse_known_args(words, namespace)
+        for action in self._actions:
+            if action.metavar in PATH_METAVARS:
+                setattr(parsed, action.dest, _with_home(getattr(parsed, action.dest)))
+        return parsed, unknown
 
     def error(self, message: str) -> NoReturn:
         # The usage text is long enough to bury the message.

@@ -77,7 +77,7 @@ def add_tokenizer_flags(parser: argparse.ArgumentParser, *, default: str = "the 
     hidden = argparse.SUPPRESS
     add("--null-tokenizer-pad-id", type=int, help=hidden)
     add("--tiktoken-special-tokens", nargs="+", help=hidden)
-    add("--tokenizer-metadata", help=hidden)
+    add("--tokenizer-metadata", metavar="FILE", help=hidden)
     add(
         "--no-tokenizer-sentencepiece-ignore-extra-whitespaces",
         "--disable-tokenizer-sentencepiece-ignore-extra-whitespaces",

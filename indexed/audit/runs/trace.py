@@ -170,7 +170,7 @@ class Trace:
         if (blend := self._indices.blend) is None:
             return samples, np.arange(len(samples))
         lengths = np.array([len(dataset) for dataset in self._indices.datasets])
-        # Number the samples of all datasets in a row. A spare number after each catches any out of range.
+        # Number all datasets' samples in a row. A spare number after each catches any out of range.
         bases = np.cumsum(lengths + 1) - lengths - 1
         pairs = zip(*map(blocks, blend), strict=True)
         names = (bases[owners] + np.minimum(numbers, lengths[owners]) for owners, numbers in pairs)
