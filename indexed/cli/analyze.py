@@ -2,17 +2,20 @@
 
 import argparse
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
-from indexed.cli.data_flags import blend_from_words, tokenizer_for
+from indexed.audit.sidecars import files_behind, tokenizer_files
 from indexed.cli.parser import SWITCH, add_executor_flags, add_needless_flags
 from indexed.cli.plots import new_figure, save_histograms
 from indexed.cli.terminal import ProgressDisplay, say, say_json
-from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags
+from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags, tokenizer_for, tokenizer_paths
 from indexed.curriculum import TrainingSamples, analyze
 from indexed.curriculum.metrics import BUILT_IN, FREQUENCIES
 from indexed.curriculum.report import describe_metric, histograms, model_vocab_size
 from indexed.errors import OptionError
+from indexed.order.blend_spec import parse_data_path
+from indexed.samples.data import open_data
 from indexed.text.tokenizer.base import Tokenizer
 
 _SHOWN_CHARACTERS = 300
@@ -124,11 +127,15 @@ def _print(name: str, facts: dict[str, Any]) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.plot and args.analyzing_task == "map":
         raise OptionError("--plot needs all values: give it to the reduce task")
-    figure = args.plot and new_figure(args.plot)
-    blend = blend_from_words(args.data_path)
-    if isinstance(blend, dict) and args.train_samples is None:
+    names, weights = parse_data_path(args.data_path)
+    inputs = chain(files_behind(names), tokenizer_files(tokenizer_paths(args)))
+    figure = args.plot and new_figure(args.plot, inputs=inputs)
+    # Each prefix is opened anew, so one that is listed twice stays two datasets, as in Megatron.
+    data = [open_data(name) for name in names]
+    blend = data if weights is None else dict(zip(data, weights, strict=True))
+    if weights is not None and args.train_samples is None:
         raise OptionError("a blend by weights has no length of its own: give the run's --train-samples")
-    tokenizer = tokenizer_for(args, next(iter(blend)), legacy=args.generation == "legacy")
+    tokenizer = tokenizer_for(args, data[0], legacy=args.generation == "legacy")
     samples = TrainingSamples(
         blend,
         data_type=args.analyzing_data_type,

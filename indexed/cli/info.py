@@ -4,10 +4,12 @@ import argparse
 import json
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from indexed.audit.inspecting.info import Facts, describe, total_facts
 from indexed.audit.inspecting.lengths import Lengths
+from indexed.audit.sidecars import files_behind, tokenizer_files
 from indexed.cli.plots import new_figure, save_histograms
 from indexed.cli.spelling import respelled
 from indexed.cli.terminal import say, say_json, tell
@@ -190,7 +192,8 @@ def _plot(figure: Any, path: str, panels: dict[str, Lengths], total: Lengths) ->
 
 
 def run(args: argparse.Namespace) -> int:
-    figure, eod = args.plot and new_figure(args.plot), _eod(args)
+    inputs = chain(files_behind(args.prefixes), tokenizer_files([args.tokenizer]))
+    figure, eod = args.plot and new_figure(args.plot, inputs=inputs), _eod(args)
     errors: dict[str, str] = {}
     prefixes = _prefixes(args.prefixes, errors)
     datasets, panels, all_lengths = [], {}, Lengths.of([])

@@ -1,6 +1,6 @@
 """Pictures of distributions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from indexed.errors import MissingDependencyError, OptionError
 from indexed.storage.atomic import atomic_write
+from indexed.storage.places import refuse_inputs
 
 
-def new_figure(path: str) -> Any:
-    """Call this before long work, since it checks that the picture can be made."""
+def new_figure(path: str, *, inputs: Iterable[str]) -> Any:
+    """Call this before long work. It checks that the picture can be made, and replaces none of `inputs`."""
+    refuse_inputs([path], inputs)
     try:
         from matplotlib.figure import Figure
     except ImportError:

@@ -8,6 +8,7 @@ from typing import Any
 from indexed.cli.parser import SWITCH, add_executor_flags, add_needless_flags
 from indexed.cli.terminal import say, say_json, staged_progress
 from indexed.errors import OptionError
+from indexed.order.blend_spec import parse_data_path
 from indexed.retro import Project, RetroDataset, build
 from indexed.retro.embedder import DEFAULT_MODEL
 from indexed.retro.index_settings import INDEX_TYPES, IndexSettings
@@ -150,8 +151,8 @@ def _project(args: argparse.Namespace) -> Project:
     words = args.retro_gpt_data_path
     if not words or args.retro_gpt_seq_length is None:
         raise OptionError("give the training run's --retro-gpt-data-path and --retro-gpt-seq-length")
-    if len(words) == 1 and words[0].partition(" ")[0].replace(".", "").isdigit():
-        words = words[0].split()  # Scripts often pass a blend as one string.
+    if len(words) == 1 and parse_data_path(words).names != [words[0].strip()]:
+        words = words[0].split()  # The blend came as one string. A project takes and stores its words.
     return Project(
         args.retro_project_dir,
         words,

@@ -12,12 +12,12 @@ import msgspec
 
 from indexed.audit.runs.schedule import RunLength
 from indexed.audit.runs.trace import SamplerOptions
-from indexed.audit.runs.training_run import Blend, TrainingRun
-from indexed.cli.data_flags import names_and_weights
+from indexed.audit.runs.training_run import TrainingRun
 from indexed.cli.parser import SWITCH, add_needless_flags
 from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags
 from indexed.errors import OptionError
 from indexed.order.blend import SURPLUS
+from indexed.order.blend_spec import BlendSpec, parse_data_path
 from indexed.order.packing import LONG_DOCUMENTS
 from indexed.order.split import SPLIT_NAMES
 
@@ -184,7 +184,7 @@ def _blends_in(path: str) -> dict[str, list[str]]:
     }
 
 
-def _data(args: argparse.Namespace) -> Blend | dict[str, Blend]:
+def _data(args: argparse.Namespace) -> BlendSpec | dict[str, BlendSpec]:
     own = {name: words for name in SPLIT_NAMES if (words := getattr(args, f"{name}_data_path"))}
     if sum(map(bool, (args.data_path, args.data_args_path, own, args.per_split_data_args_path))) != 1:
         raise OptionError(
@@ -193,11 +193,11 @@ def _data(args: argparse.Namespace) -> Blend | dict[str, Blend]:
         )
     if args.data_path or args.data_args_path:
         words = args.data_path or os.fsdecode(_saved(args.data_args_path)).split()
-        return Blend(*names_and_weights(words))
+        return parse_data_path(words)
     if args.split is not None and args.generation == "core":
         raise OptionError("each split has data of its own, so there is nothing to cut: leave out --split")
     own = own or _blends_in(args.per_split_data_args_path)
-    return {name: Blend(*names_and_weights(words)) for name, words in own.items()}
+    return {name: parse_data_path(words) for name, words in own.items()}
 
 
 def _check_order_flags(args: argparse.Namespace) -> None:

@@ -14,9 +14,13 @@ from indexed.audit.inspecting.show import (
     chosen_documents,
 )
 from indexed.audit.wording import counted
-from indexed.cli.data_flags import names_a_tokenizer, tokenizer_for
 from indexed.cli.terminal import bracketed, escape_brackets, say, say_json, tell
-from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags
+from indexed.cli.tokenizer_flags import (
+    TOKENIZER_ALIASES,
+    add_tokenizer_flags,
+    names_a_tokenizer,
+    tokenizer_for,
+)
 from indexed.errors import OptionError, TokenizerError
 from indexed.format.dtypes import MEGATRON_CODES
 from indexed.text.tokenizer.base import Tokenizer

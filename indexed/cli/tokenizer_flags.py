@@ -3,10 +3,14 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from indexed.errors import OptionError
 from indexed.text.tokenizer import TYPES, Tokenizer, load_tokenizer
+from indexed.text.tokenizer.recorded import reload_tokenizer
+
+if TYPE_CHECKING:
+    from indexed.samples.data import Data
 
 _SENTENCEPIECE_TYPES = ("SentencePieceTokenizer", "GPTSentencePieceTokenizer", "Llama2Tokenizer")
 _VOCAB_FILE_TYPES = ("GPT2BPETokenizer", "BertWordPieceLowerCase", "BertWordPieceCase")
@@ -127,6 +131,24 @@ def tokenizer_from_flags(args: argparse.Namespace, *, legacy: bool = False) -> T
             tokenizer.pad = args.null_tokenizer_pad_id
     _refuse_what_we_cannot_honour(args, tokenizer)
     return tokenizer
+
+
+def names_a_tokenizer(args: argparse.Namespace) -> bool:
+    return bool(args.tokenizer or args.tokenizer_type or args.tokenizer_model or args.vocab_file)
+
+
+def tokenizer_paths(args: argparse.Namespace) -> list[str | None]:
+    return [args.tokenizer, args.tokenizer_model, args.vocab_file, args.merge_file, args.tokenizer_metadata]
+
+
+def tokenizer_for(args: argparse.Namespace, data: "Data", *, legacy: bool = False) -> Tokenizer:
+    """The tokenizer that the flags name, else the one in the manifest."""
+    # Imported here, so that `indexed preprocess` starts without the code that reads samples.
+    from indexed.samples.data import checked_tokenizer, recorded_tokenizer
+
+    if names_a_tokenizer(args):
+        return checked_tokenizer(tokenizer_from_flags(args, legacy=legacy), data)
+    return reload_tokenizer(recorded_tokenizer(data))
 
 
 def _add_special_tokens(args: argparse.Namespace, legacy: bool) -> bool | None:

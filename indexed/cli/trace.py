@@ -17,8 +17,9 @@ from indexed.audit.runs.search import (
     traced_sample,
 )
 from indexed.audit.runs.trace import Trace
+from indexed.audit.runs.training_run import TrainingRun
+from indexed.audit.sidecars import files_behind, tokenizer_files
 from indexed.audit.wording import counted
-from indexed.cli.data_flags import names_a_tokenizer
 from indexed.cli.run_flags import RUN_ALIASES, add_run_flags, at_least, run_from_flags, sampler_from_flags
 from indexed.cli.terminal import (
     ProgressDisplay,
@@ -30,11 +31,12 @@ from indexed.cli.terminal import (
     say_json,
     tell,
 )
-from indexed.cli.tokenizer_flags import tokenizer_from_flags
+from indexed.cli.tokenizer_flags import names_a_tokenizer, tokenizer_from_flags, tokenizer_paths
 from indexed.errors import OptionError, TokenizerError
 from indexed.format.paths import DATASET_ENDINGS
 from indexed.samples.data import Data, checked_tokenizer, recorded_tokenizer
 from indexed.storage.atomic import atomic_write
+from indexed.storage.places import refuse_inputs
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 
@@ -218,6 +220,12 @@ def _check(args: argparse.Namespace, searches: bool) -> None:
         raise OptionError(f"--html {args.html} has the name of a dataset's file: end it in .html")
 
 
+def _input_files(args: argparse.Namespace, training: TrainingRun) -> Iterator[str]:
+    yield from filter(None, [args.data_args_path, args.per_split_data_args_path])
+    yield from tokenizer_files(tokenizer_paths(args))
+    yield from files_behind(training.dataset_names)
+
+
 def _tokenizers(args: argparse.Namespace) -> Callable[[Data], Tokenizer | None]:
     """The flags' tokenizer for all datasets, or each one's own. Only a search for text must have one."""
     if names_a_tokenizer(args):
@@ -268,7 +276,10 @@ def _title(args: argparse.Namespace) -> str:
 def run(args: argparse.Namespace) -> None:
     searches = args.text is not None or bool(args.document)
     _check(args, searches)
-    trace, tokenizer_of = Trace(run_from_flags(args), sampler_from_flags(args)), _tokenizers(args)
+    training = run_from_flags(args)
+    if args.html:
+        refuse_inputs([args.html], _input_files(args, training))
+    trace, tokenizer_of = Trace(training, sampler_from_flags(args)), _tokenizers(args)
     search, result = Search(trace), None
     if args.step:
         positions = trace.positions_of(args.step, args.rank)  # This also refuses a step that the run lacks.

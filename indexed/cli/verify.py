@@ -8,10 +8,14 @@ from dataclasses import asdict
 from indexed.audit.verifying.findings import KNOWN_CORRUPTIONS, Finding, Kind
 from indexed.audit.verifying.verify import VerifyReport, verify
 from indexed.audit.wording import counted
-from indexed.cli.data_flags import names_a_tokenizer
 from indexed.cli.spelling import respelled
 from indexed.cli.terminal import say, say_json, staged_progress
-from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags, tokenizer_from_flags
+from indexed.cli.tokenizer_flags import (
+    TOKENIZER_ALIASES,
+    add_tokenizer_flags,
+    names_a_tokenizer,
+    tokenizer_from_flags,
+)
 from indexed.format.discovery import find_remains, without_masks
 
 FLAG_ALIASES = TOKENIZER_ALIASES
@@ -66,7 +70,8 @@ def _say_report(report: VerifyReport) -> None:
     for what in report.not_checked:
         say(f"  Not checked: {what}")
     if any(
-        each.kind in KNOWN_CORRUPTIONS or (each.file.endswith(".idx") and each.kind != Kind.LOSS_MASK)
+        each.kind in {*KNOWN_CORRUPTIONS, Kind.ORIGINS}
+        or (each.file.endswith(".idx") and each.kind != Kind.LOSS_MASK)
         for each in report.findings
     ):
         say(f"  Try: indexed repair {shlex.quote(report.prefix)} --output-prefix NEW")

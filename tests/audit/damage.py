@@ -173,5 +173,6 @@ def edit_manifest(prefix, change):
 
 def files_of(prefix):
     """Each file of a dataset and of its mask, by what follows the prefix."""
-    names = [mask + ending for mask in ("", "_loss_mask") for ending in (".bin", ".idx", ".manifest")]
+    endings = (".bin", ".idx", ".manifest", ".origins")
+    names = [mask + ending for mask in ("", "_loss_mask") for ending in endings]
     return {name: path.read_bytes() for name in names if (path := Path(f"{prefix}{name}")).exists()}

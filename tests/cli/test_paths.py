@@ -55,3 +55,30 @@ def test_a_tilde_is_the_home_folder_in_every_command(cli, tmp_path, monkeypatch)
     succeeds("repair", "~/all", "--output-prefix", "~/mended")
     assert {"flat.bin", "lengths.svg", "cache", "page.html", "mended.idx"} <= set(os.listdir(home))
     assert os.listdir(elsewhere) == []
+
+
+def test_a_page_or_a_plot_never_replaces_an_input(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_jsonl(tmp_path / "text.svg", ["some text", "and some more"] * 5)
+    cli("preprocess", "--input", "text.svg", "--output-prefix", "a", "--tokenizer", "bytes", "--workers", 1)
+    os.rename("a_text_document.bin", "tokens.svg")
+    os.symlink("tokens.svg", "a_text_document.bin")
+    (tmp_path / "blend.txt").write_text("a_text_document")
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/tokenizer.json").write_text("{}")
+    data, metric = ["--data-path", "a_text_document"], ["--analyzing-metric", "seqlen", "--save", "out"]
+    trace = ["trace", *RUN, "--step", 1]
+    cases = [
+        [*trace, "--data-args-path", "blend.txt", "--html", "./blend.txt"],
+        [*trace, *data, "--tokenizer", "model", "--html", "model/tokenizer.json"],
+    ]
+    for name in ("text.svg", "tokens.svg"):
+        cases.append([*trace, *data, "--html", name])
+        cases.append(["info", ".", "--plot", name])
+        cases.append(["analyze", *data, *metric, "--seq-length", 4, "--plot", name])
+    for words in cases:
+        before = (tmp_path / words[-1]).read_bytes()
+        status, _, err = cli(*words)
+        assert (status, "both an input" in err, (tmp_path / words[-1]).read_bytes()) == (1, True, before)
+    for _ in range(2):  # An earlier page is replaced.
+        assert cli(*trace, *data, "--html", "page.html")[0] == 0

@@ -110,7 +110,11 @@ def test_each_alias_leads_from_a_real_argument_to_a_real_flag(name):
         ("preprocess", "`json_keys=['a', 'b c']`, `max_tokens=N`", "--json-keys a 'b c', --max-tokens N"),
         ("preprocess", "`add_bos=False`, `force=False`", "--no-add-bos, `force=False`"),
         ("preprocess", "`add_special_tokens=False`", "--tokenizer-hf-no-include-special-tokens"),
-        ("preprocess", "`eod`'s id, `cache_dir`, `mmap=False`", "--eod-token's id, `cache_dir`, `mmap=False`"),
+        (
+            "preprocess",
+            "`eod`'s id, `cache_dir`, `mmap=False`",
+            "--eod-token's id, `cache_dir`, `mmap=False`",
+        ),
         ("repair", "`eod=2`, `vocab_size`", "--eod 2, `vocab_size`"),
         ("convert", "`source` and `to='flat'`", "SRC and --to flat"),
         ("trace", "`cache_dir`, `mmap=False`", "--data-cache-path, --no-mmap-bin-files"),

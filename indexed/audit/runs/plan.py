@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from indexed.audit.runs.training_run import Blend, Split, TrainingRun
+from indexed.audit.runs.training_run import Split, TrainingRun
 from indexed.audit.sidecars import manifest_and_mask
 from indexed.errors import OptionError
 from indexed.order.blend import exhaustive_indices, normalized, weighted_indices
+from indexed.order.blend_spec import BlendSpec
 from indexed.order.gpt import count_tokens, plan_epochs
 from indexed.order.packing import PackingCounts
 from indexed.order.split_plan import Part
@@ -237,5 +238,5 @@ def plan_warnings(run: TrainingRun, splits: Sequence[Split], budgets: Sequence[S
         *(message for budget in budgets for message in _shortages(run, budget)),
         *_tokenizers(splits),
         *(() if run.packed else _ignored_masks(splits[0])),
-        *(() if isinstance(run.data, Blend) else _leaks(splits)),
+        *(() if isinstance(run.data, BlendSpec) else _leaks(splits)),
     ]

@@ -187,7 +187,7 @@ def traced_sample(trace: Trace, sample: Sample, tokenizer: Tokenizer | None, sea
 def datasets_to_search(trace: Trace, dataset: str | None, *, just_one: bool) -> list[Data]:
     """Those that `dataset` names: by prefix, else by the prefix's last part or by number. None names all."""
     entries = list(zip(trace.labels, trace.data, strict=True))
-    found = [data for label, data in entries if dataset in (None, label)]
+    found = [data for label, data in entries if dataset in (None, os.path.expanduser(label))]
     if not found:
         found = [
             data

@@ -1,4 +1,4 @@
-"""From a document's number to the file and line that it was read from."""
+"""From a document's number to the file and line that it was read from, across the shards of a dataset."""
 
 import warnings
 from bisect import bisect_right
@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from indexed.audit.sidecars import manifest_and_mask
 from indexed.audit.verifying.token_checks import checksum_findings
-from indexed.errors import IndexedWarning
+from indexed.errors import FormatError, IndexedWarning
 from indexed.format.index import Index
-from indexed.format.manifest import Input, LineMark, read_tables
+from indexed.format.manifest import Input, Manifest, read_tables
+from indexed.format.origins import UNKNOWN_INPUT, Origins
 from indexed.format.paths import manifest_path
 from indexed.samples.data import Data, shards_of
 
-_TABLES = ("parquet", "arrow")
+_TABLE_FORMATS = ("parquet", "arrow")
 
 
 class SourceLine(NamedTuple):
@@ -25,68 +26,67 @@ class SourceLine(NamedTuple):
 
     def __str__(self) -> str:
         place = f"{self.path}:{self.line}" if self.unit == "line" else f"{self.path} row {self.line}"
-        return (
-            place
-            + " or later" * (not self.exact)
-            + f", counting from byte {self.from_byte}" * bool(self.from_byte)
-        )
+        if not self.exact:
+            place += " or later"
+        if self.from_byte:
+            place += f", counting from byte {self.from_byte}"
+        return place
 
 
-class _Part(NamedTuple):
-    """What one shard read of one file."""
+class _PlacedInput(NamedTuple):
+    """What one shard read of one file. A shard counts lines from where it took over that file."""
 
-    first_document: int
     source: Input
     lines_before: int
     from_byte: int
 
 
-def _line_marks(index: Index) -> list[LineMark]:
-    """None if another tool has rewritten the dataset in another order, which leaves the totals alike."""
-    tables = read_tables(index.prefix)
-    if not checksum_findings(index.idx, islice(tables.idx_blocks, 1)):
-        return list(tables.line_marks)
-    message = f"{manifest_path(index.prefix)} does not fit the index, so no source lines are given"
-    warnings.warn(message, IndexedWarning, stacklevel=2)
-    return []
+def _placed(source: Input, previous: _PlacedInput | None) -> _PlacedInput:
+    start = source.share[0] if source.share else 0
+    if start and previous:
+        before = previous.source
+        if before.path == source.path and before.share and before.share[1] == start:
+            return _PlacedInput(source, previous.lines_before + before.lines, previous.from_byte)
+    return _PlacedInput(source, 0, start)
+
+
+def _open_origins(index: Index, manifest: Manifest) -> Origins:
+    # Another tool may have rewritten the dataset in another order, which leaves the totals as they were.
+    if checksum_findings(index.idx, islice(read_tables(index.prefix).idx_blocks, 1)):
+        raise FormatError(f"{manifest_path(index.prefix)} does not fit the index")
+    return Origins(index.prefix, manifest)
 
 
 class SourceLines:
     def __init__(self, data: Data) -> None:
-        self._shards = shards_of(data)
-        self._firsts = [0, *accumulate(shard.index.document_count for shard in self._shards)]
-        self._marks: dict[int, list[LineMark]] = {}
-        self._parts: list[_Part] = []
-        for shard, first in zip(self._shards, self._firsts, strict=False):
-            manifest, _ = manifest_and_mask(shard.index)
+        self._indices = [shard.index for shard in shards_of(data)]
+        self._first_documents = [0, *accumulate(index.document_count for index in self._indices)]
+        self._manifests = [manifest_and_mask(index)[0] for index in self._indices]
+        self._origins: dict[int, Origins] = {}
+        self._inputs: list[list[_PlacedInput]] = []
+        previous = None
+        for manifest in self._manifests:
+            self._inputs.append([])
             for source in manifest.inputs if manifest else []:
-                self._parts.append(_Part(first, source, *self._start_of(source)))
-                first += source.documents
-
-    def _start_of(self, source: Input) -> tuple[int, int]:
-        """A shard's lines count from where it took over the file."""
-        start = source.share[0] if source.share else 0
-        if start and self._parts:
-            _, before, lines, from_byte = self._parts[-1]
-            if before.path == source.path and before.share and before.share[1] == start:
-                return lines + before.lines, from_byte
-        return 0, start
+                previous = _placed(source, previous)
+                self._inputs[-1].append(previous)
 
     def of(self, document: int) -> SourceLine | None:
-        at = bisect_right(self._parts, document, key=lambda part: part.first_document) - 1
-        if at < 0 or document >= (part := self._parts[at]).first_document + part.source.documents:
+        """None if nothing records it. Damage to those records gets a warning, once for each shard."""
+        shard = bisect_right(self._first_documents, document) - 1
+        if (manifest := self._manifests[shard]) is None:
             return None
-        shard = bisect_right(self._firsts, document) - 1
-        if shard not in self._marks:
-            self._marks[shard] = _line_marks(self._shards[shard].index)
-        marks, number = self._marks[shard], document - self._firsts[shard]
-        if not (passed := bisect_right(marks, number, key=lambda mark: mark.document)):
+        number = document - self._first_documents[shard]
+        try:
+            if shard not in self._origins:
+                self._origins[shard] = _open_origins(self._indices[shard], manifest)
+            which, line, exact = self._origins[shard].read(number, number + 1)[0].tolist()
+        except FormatError as error:
+            warnings.warn(f"{error}, so no source lines are given", IndexedWarning, stacklevel=2)
+            self._manifests[shard] = None
             return None
-        mark = marks[passed - 1]
-        return SourceLine(
-            part.source.path,
-            part.lines_before + mark.line + number - mark.document,
-            "row" if part.source.format in _TABLES else "line",
-            mark.exact or number == mark.document,
-            part.from_byte,
-        )
+        if which == UNKNOWN_INPUT:
+            return None
+        source, lines_before, from_byte = self._inputs[shard][which]
+        unit = "row" if source.format in _TABLE_FORMATS else "line"
+        return SourceLine(source.path, lines_before + line, unit, exact, from_byte)

@@ -179,7 +179,8 @@ class Trace:
     def _warn_if_ambiguous(self, positions: np.ndarray) -> None:
         if self._rank_order.is_ambiguous(positions):
             message = (
-                "with `data_sharding=False` and this many samples, Megatron's first ranks begin a later epoch "
-                "with a micro-batch left from the one before. PretrainingSampler and this trace leave it out"
+                "with `data_sharding=False` and this many samples, Megatron's first ranks begin a later "
+                "epoch with a micro-batch left from the one before. "
+                "PretrainingSampler and this trace leave it out"
             )
             warnings.warn(message, IndexedWarning, stacklevel=3)

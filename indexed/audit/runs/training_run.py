@@ -11,13 +11,14 @@ from indexed.audit.inspecting.lengths import check_lengths
 from indexed.audit.runs.schedule import BatchSchedule
 from indexed.errors import OptionError
 from indexed.order.blend import SURPLUS, check_weights, normalized
+from indexed.order.blend_spec import BlendSpec
 from indexed.order.split import SPLIT_NAMES
-from indexed.order.split_plan import SplitPlan, plan_own_split, plan_shared_splits
+from indexed.order.split_plan import Part, SplitPlan
 from indexed.samples.blended import BlendedDataset, cached_blend, cached_legacy_blend
 from indexed.samples.data import Data, cached_indices, open_data, shards_of
 from indexed.samples.gpt import GPTDataset
 from indexed.samples.packed import PackedDataset
-from indexed.samples.splits import Sources, build_split
+from indexed.samples.splits import Sources, build_split, open_sources, plan_sources
 from indexed.samples.windows import Windows
 from indexed.storage.array_cache import Arrays
 
@@ -26,11 +27,6 @@ def _check_indices(data: Data) -> Arrays:
     for shard in shards_of(data):
         check_lengths(shard.index)
     return {}
-
-
-class Blend(NamedTuple):
-    names: list[str]
-    weights: list[float] | None
 
 
 class Split(NamedTuple):
@@ -52,7 +48,7 @@ class Split(NamedTuple):
 class TrainingRun:
     """`data` is one blend for `split` to cut, or a blend for each split."""
 
-    data: Blend | dict[str, Blend]
+    data: BlendSpec | dict[str, BlendSpec]
     split: str
     num_samples: Sequence[int | None]
     steps: int | None  # None is as many as one epoch gives.
@@ -70,6 +66,14 @@ class TrainingRun:
     long_documents: str = "split"
     cyclic: bool = False
 
+    @property
+    def blends(self) -> list[BlendSpec]:
+        return [self.data] if isinstance(self.data, BlendSpec) else list(self.data.values())
+
+    @property
+    def dataset_names(self) -> list[str]:
+        return [name for blend in self.blends for name in blend.names]
+
     def order_options(self, split_name: str) -> dict[str, Any]:
         """What `Windows` or `PackedDataset` takes, beside the data and the part of it."""
         options = {"seq_length": self.seq_length, "seed": self.seed}
@@ -85,7 +89,6 @@ class TrainingRun:
         """
         kind = PackedDataset if self.packed else GPTDataset
         wanted = [self.num_samples[0], 0, 0] if train_only else self.num_samples
-        sizing: dict[str, Any] = {"legacy": self.legacy, "surplus": self.surplus}
 
         @cache
         def opened(name: str) -> Data:
@@ -96,22 +99,20 @@ class TrainingRun:
                 _check_indices(data)
             return data
 
-        def open_blend(blend: Blend) -> tuple[Sources, list[int]]:
+        def open_blend(blend: BlendSpec) -> Sources:
             self._check_blend(blend)
-            data = list(map(opened, blend.names))
-            return Sources(data, *blend), list(map(kind.splittable_count, data))
+            return open_sources(blend, opened, legacy=self.legacy)
 
-        splits = []
-        if isinstance(self.data, Blend):
-            sources, counts = open_blend(self.data)
-            plans = plan_shared_splits(counts, sources.weights, self.split, wanted, **sizing)
-            splits = [Split(plan, sources, size) for plan, size in zip(plans, wanted, strict=True) if plan]
+        sources: Sources | dict[str, Sources]
+        if isinstance(self.data, BlendSpec):
+            sources = open_blend(self.data)
         else:
-            for name, size in zip(SPLIT_NAMES[:1] if train_only else SPLIT_NAMES, wanted, strict=False):
-                if name in self.data:
-                    sources, counts = open_blend(self.data[name])
-                    plan = plan_own_split(name, counts, sources.weights, size, **sizing)
-                    splits.append(Split(plan, sources, size))
+            names = SPLIT_NAMES[:1] if train_only else SPLIT_NAMES
+            sources = {name: open_blend(self.data[name]) for name in names if name in self.data}
+        planned = plan_sources(kind, sources, self.split, wanted, legacy=self.legacy, surplus=self.surplus)
+        splits = [
+            Split(each.plan, each.sources, size) for each, size in zip(planned, wanted, strict=True) if each
+        ]
         if not splits or splits[0].plan.name != "train":
             raise OptionError("the run has no training data: give it a share in `split`, or data of its own")
         for split in splits:
@@ -119,7 +120,7 @@ class TrainingRun:
                 split.check_not_empty()
         return splits
 
-    def _check_blend(self, blend: Blend) -> None:
+    def _check_blend(self, blend: BlendSpec) -> None:
         names, weights = blend
         if not names:
             raise OptionError("a list of data paths is empty: give at least one prefix")
@@ -127,10 +128,10 @@ class TrainingRun:
             if self.legacy and len(names) > 1:
                 raise OptionError("the older generation blends only by weights: put one before each prefix")
             return
-        # The older generation accepts a weight of 0 beside others.
-        kept = [at for at, weight in enumerate(weights) if weight or not (self.legacy and any(weights))]
-        check_weights([weights[at] for at in kept], [names[at] for at in kept])
-        if self.num_samples[0] is None and (len(names) > 1 or self.legacy or isinstance(self.data, Blend)):
+        check_weights(weights, names, legacy=self.legacy)  # A bad weight is the more basic mistake.
+        if self.num_samples[0] is None and (
+            len(names) > 1 or self.legacy or isinstance(self.data, BlendSpec)
+        ):
             raise OptionError(
                 "a blend by weights has no length of its own: give `train_iters` or `train_samples`"
             )
@@ -157,17 +158,20 @@ class SplitIndices(NamedTuple):
 def _legacy_indices(run: TrainingRun, split: Split) -> SplitIndices:
     """`build_split` would rebuild a dataset that falls short among the spare samples, in another order."""
     plan, options = split.plan, run.order_options(split.plan.name)
-    datasets = [
-        Windows(
-            data, documents=part.documents, num_samples=part.num_samples, cache_dir=run.cache_dir, **options
-        )
-        for data, part in zip(split.sources.data, plan.parts, strict=True)
-    ]
-    if plan.weights is None or plan.size is None:
-        return SplitIndices(datasets, None)
-    shares = np.array(normalized(plan.weights))
-    blend = cached_legacy_blend(datasets[0].data.path_prefix, shares, plan.size, run.cache_dir)
-    return SplitIndices(datasets, (blend["ids"], blend["samples"]))
+
+    def build_part(number: int, part: Part) -> Windows:
+        data, size = split.sources.data[number], part.num_samples
+        return Windows(data, documents=part.documents, num_samples=size, cache_dir=run.cache_dir, **options)
+
+    def build_blend(datasets: list[Windows]) -> SplitIndices:
+        if plan.weights is None or plan.size is None:
+            return SplitIndices(datasets, None)
+        shares = np.array(normalized(plan.weights))
+        blend = cached_legacy_blend(datasets[0].data.path_prefix, shares, plan.size, run.cache_dir)
+        return SplitIndices(datasets, (blend["ids"], blend["samples"]))
+
+    built = plan.assemble(build_part, build_blend)
+    return built if isinstance(built, SplitIndices) else SplitIndices([built], None)
 
 
 def open_indices(run: TrainingRun, split: Split) -> SplitIndices:

@@ -4,6 +4,7 @@ The normal reader refuses a damaged file. These accept any bytes and read in blo
 """
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -213,11 +214,11 @@ class CheckedManifest:
     def dtype(self) -> np.dtype:
         return np.dtype(self.summary.dtype)
 
-    @property
+    @cached_property
     def bin_size(self) -> int:
         return _size(self.tables.bin_blocks)
 
-    @property
+    @cached_property
     def idx_size(self) -> int:
         """0 for a flat token file, which has no index."""
         return _size(self.tables.idx_blocks)
@@ -255,6 +256,9 @@ def read_checked_manifest(prefix: str) -> CheckedManifest | None:
     if (summary := read_manifest(prefix)) is None:
         return None
     manifest = CheckedManifest(summary, read_tables(prefix))
+    # A large manifest's tables are read on demand. Reading each through once makes any damage show here.
+    for rows in (manifest.tables.skipped, manifest.tables.line_marks):
+        deque(rows, maxlen=0)
     if fault := manifest.fault():
         raise FormatError(f"{manifest_path(prefix)} is damaged: {fault}")
     return manifest

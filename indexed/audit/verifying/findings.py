@@ -25,6 +25,7 @@ class Kind(str, Enum):
     CHECKSUM = "checksum"
     MANIFEST = "manifest"
     LOSS_MASK = "loss-mask"
+    ORIGINS = "origins"
 
 
 # For these we know the cause, and so which parts of the index a repair can still trust.

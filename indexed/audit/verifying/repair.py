@@ -1,17 +1,17 @@
 """`indexed repair`: writes a mended copy of a damaged dataset, and of its loss mask."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import chain, product
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from indexed.audit.sidecars import files_of
 from indexed.audit.verifying.damaged_files import CheckedManifest, DamagedIndex, running_sums
-from indexed.audit.verifying.findings import Finding, Kind
+from indexed.audit.verifying.findings import Kind
 from indexed.audit.verifying.recovery import (
     Hints,
     RecoverablePair,
@@ -20,29 +20,30 @@ from indexed.audit.verifying.recovery import (
     recover_from_index,
     refusal,
 )
-from indexed.audit.verifying.repair_report import losses, steps_taken
+from indexed.audit.verifying.repair_report import RepairReport, losses, lost_origins, steps_taken
 from indexed.audit.verifying.token_checks import Progress, checksum_findings
-from indexed.audit.verifying.verify import check_with_mask, verify
-from indexed.errors import MissingFileError, OptionError, OutputExistsError
+from indexed.audit.verifying.verify import PairCheck, check_with_mask, verify
+from indexed.errors import MissingFileError, OptionError
 from indexed.format.discovery import has_any_file
 from indexed.format.dtypes import MEGATRON_CODES, writable_dtype
 from indexed.format.header import MAGIC, MEGATRON_HEADER, TNT_HEADER, TNT_MAGIC, Header, read_header
-from indexed.format.manifest import Input, LineMark, Tables, file_blocks, write_manifest
+from indexed.format.manifest import Input, LineMark, Skipped
 from indexed.format.masks import mask_prefix
+from indexed.format.origins import UNKNOWN_INPUT, Origins
 from indexed.format.paths import (
     MASK_SUFFIX,
     bin_path,
     dataset_prefix,
     idx_path,
     manifest_path,
-    publish_dataset,
+    origins_path,
 )
-from indexed.storage.places import absolute, is_taken, read_bytes, remove_file, resolved, scratch_folder
-from indexed.storage.source import LocalFile
+from indexed.format.writer import DatasetFiles, DatasetWriter, StagedDataset
+from indexed.storage.places import absolute
+from indexed.storage.source import LocalFile, open_source
 
-REPAIRED_OPTION = (
-    "repaired"  # It also keeps `preprocess` from taking the dataset for its own finished output.
-)
+# A repaired dataset's manifest has this option. It keeps `preprocess` from taking it for a finished job.
+REPAIRED_OPTION = "repaired"
 
 
 def _as_plain_index(recovered: RecoveredIndex) -> DamagedIndex:
@@ -85,62 +86,62 @@ def _first_inputs(inputs: list[Input], documents: int) -> Iterator[Input]:
         documents -= each.documents
 
 
-def write_new_manifest(
-    staged: str, manifest: CheckedManifest, plain: DamagedIndex, origin: Input | None
-) -> None:
-    """The old manifest, with the staged files' totals and checksums.
+def _carry_origins(
+    staged: StagedDataset, origins: Origins, inputs: list[Input], documents: int
+) -> list[Input]:
+    """Copies the origins of the first `documents`, and gives the inputs with their new document counts."""
+    counts = np.zeros(len(inputs), np.int64)
+    for rows in origins.blocks(documents):
+        staged.add_origins(rows)
+        counts += np.bincount(rows["input"][rows["input"] != UNKNOWN_INPUT], minlength=len(inputs))
+    return [
+        msgspec.structs.replace(each, documents=count)
+        for each, count in zip(inputs, counts.tolist(), strict=True)
+    ]
 
-    `origin` stands in for the inputs if documents have new numbers, which no longer lead to their lines.
-    """
-    old, documents = manifest.summary, plain.documents
-    if origin:
-        inputs, skipped, marks = [origin], [], [LineMark(0, 1, False)]
+
+def _empty_documents(index: DamagedIndex) -> int:
+    count = previous_end = 0
+    for ends in index.document_ends():
+        count += int(np.count_nonzero(np.diff(ends, prepend=previous_end) == 0))
+        previous_end = ends[-1]
+    return count
+
+
+def _write_new_manifest(
+    staged: StagedDataset, prefix: str, manifest: CheckedManifest, plain: DamagedIndex, stand_in: Input | None
+) -> None:
+    """The manifest of the dataset at `prefix`, with the staged files' totals and checksums."""
+    old, tables, documents = manifest.summary, manifest.tables, plain.documents
+    marks: Iterable[LineMark] = (mark for mark in tables.line_marks if mark.document < documents)
+    if stand_in:
+        inputs, marks = [stand_in], [LineMark(0, 1, False)]
+    elif old.origins:
+        inputs = _carry_origins(staged, Origins(prefix, old), old.inputs, documents)
     else:
         inputs = list(_first_inputs(old.inputs, documents))
-        skipped = [row for row in manifest.tables.skipped if row.input < len(inputs)]
-        marks = [mark for mark in manifest.tables.line_marks if mark.document < documents]
-    empty, before = 0, 0
-    for ends in plain.document_ends():
-        empty, before = empty + int(np.count_nonzero(np.diff(ends, prepend=before) == 0)), ends[-1]
-    counts = {"documents": documents, "sequences": plain.sequences, "tokens": plain.tokens}
-    totals = msgspec.structs.replace(old.totals, **counts, empty_documents=empty, skipped=len(skipped))
+
+    def skipped() -> Iterator[Skipped]:
+        """There may be millions, so they are read twice rather than kept."""
+        return iter(()) if stand_in else (row for row in tables.skipped if row.input < len(inputs))
+
+    totals = msgspec.structs.replace(
+        old.totals,
+        documents=documents,
+        sequences=plain.sequences,
+        tokens=plain.tokens,
+        empty_documents=_empty_documents(plain),
+        skipped=sum(1 for _ in skipped()),
+    )
     options = {**old.options, REPAIRED_OPTION: True}
-    tables = Tables(skipped, marks, file_blocks(bin_path(staged)), file_blocks(idx_path(staged)))
-    with open(manifest_path(staged), "wb") as file:
-        write_manifest(
-            file, msgspec.structs.replace(old, totals=totals, options=options, inputs=inputs), tables
-        )
+    new = msgspec.structs.replace(old, totals=totals, options=options, inputs=inputs)
+    staged.write_manifest(new, skipped=skipped(), line_marks=marks)
 
 
-@dataclass
-class RepairReport:
-    """`original` says that the manifest's checksums show the result to be the dataset as it was made."""
-
-    prefix: str
-    findings: list[Finding]
-    steps: list[str]
-    lost: list[str]
-    not_checked: list[str]
-    original: bool
-    documents: int
-    sequences: int
-    tokens: int
-
-
-def _files(prefix: str) -> list[str]:
-    return [idx_path(prefix), bin_path(prefix), manifest_path(prefix)]
-
-
-def _check_output(prefix: str, output: str, force: bool) -> None:
-    if not os.path.basename(output) or output.endswith(MASK_SUFFIX):
-        raise OptionError(f"the output prefix {output!r} needs a name, which does not end in {MASK_SUFFIX}")
-    old, new = (_files(each) + _files(mask_prefix(each)) for each in (prefix, output))
-    for ours, theirs in product(new, old):
-        exist = os.path.exists(ours) and os.path.exists(theirs)
-        if resolved(ours) == resolved(theirs) or (exist and os.path.samefile(ours, theirs)):
-            raise OptionError(f"{ours} is the original's file {theirs}: choose another `output_prefix`")
-    if not force and (taken := next(filter(is_taken, new), None)):
-        raise OutputExistsError(f"{taken} exists: give another `output_prefix`, or `force=True`")
+def _copy_file(path: str, destination: str) -> None:
+    source = open_source(path)
+    with open(destination, "wb") as file:
+        source.copy_to(file, source.size)
 
 
 def _recover_index(pairs: list[RecoverablePair], hints: Hints, folder: Path) -> RecoveredIndex:
@@ -163,49 +164,61 @@ def _recover_index(pairs: list[RecoverablePair], hints: Hints, folder: Path) -> 
     return recovered
 
 
-def _stage(
-    pair: RecoverablePair, recovered: RecoveredIndex, plain: DamagedIndex, staged: str, origin: Input | None
+def _write_pair(
+    staged: StagedDataset,
+    pair: RecoverablePair,
+    plain: DamagedIndex,
+    stand_in: Input | None,
+    *,
+    has_lost_origins: bool,
 ) -> bool:
-    """Write the files at the prefix `staged`. True if they are those that the manifest describes."""
-    dtype, manifest = pair.tokens.dtype, pair.manifest
+    """Writes the tokens, index and manifest. True if all are the files that the old manifest describes."""
+    dtype, manifest, prefix = pair.tokens.dtype, pair.manifest, pair.check.prefix
     if pair.header is None and dtype not in MEGATRON_CODES:
         raise refusal(f"Megatron's format has no code for {dtype}")
-    with open(bin_path(staged), "wb") as file:
-        pair.tokens.source.copy_to(file, recovered.tokens * dtype.itemsize)
-    write_index(idx_path(staged), plain, dtype, pair.header)
+    pair.tokens.source.copy_to(staged.tokens, plain.tokens * dtype.itemsize)
+    staged.close_tokens()
+    write_index(staged.idx_path, plain, dtype, pair.header)
     if manifest is None:
         return False
-    index = LocalFile(idx_path(staged))
-    if index.size == manifest.idx_size and not checksum_findings(index, manifest.tables.idx_blocks):
-        Path(manifest_path(staged)).write_bytes(read_bytes(manifest_path(pair.check.prefix)))
+    index = LocalFile(staged.idx_path)
+    is_same = index.size == manifest.idx_size and not checksum_findings(index, manifest.tables.idx_blocks)
+    if is_same and not has_lost_origins:
+        _copy_file(manifest_path(prefix), manifest_path(staged.prefix))
+        if manifest.summary.origins:
+            _copy_file(origins_path(prefix), origins_path(staged.prefix))
         return True
-    if pair.index and Kind.POINTERS in pair.check.kinds():
+    if not is_same and pair.index and Kind.POINTERS in pair.check.kinds():
         raise refusal(f"{pair.index.idx.path} has more wrong than its pointers: copy or build it again")
-    write_new_manifest(staged, manifest, plain, origin)
+    _write_new_manifest(staged, prefix, manifest, plain, stand_in)
     return False
 
 
-def _origin(pair: RecoverablePair, recovered: RecoveredIndex) -> Input | None:
-    """What a new manifest names as its input, if documents may have other numbers than they had."""
-    if not pair.manifest or not recovered.has_new_ends:
+def _may_be_renumbered(manifest: CheckedManifest | None, recovered: RecoveredIndex) -> bool:
+    if manifest is None or not recovered.has_new_ends:
+        return False
+    totals = manifest.summary.totals
+    has_same_counts = recovered.tokens == totals.tokens and recovered.documents == totals.documents
+    return not has_same_counts or totals.empty_documents > 0
+
+
+def _stand_in_input(pairs: list[RecoverablePair], recovered: RecoveredIndex) -> Input | None:
+    """The damaged .bin, for a new manifest to name as its input if the true source lines are unknown."""
+    if not lost_origins(pairs) and not _may_be_renumbered(pairs[0].manifest, recovered):
         return None
-    totals, source = pair.manifest.summary.totals, pair.tokens.source
-    if (
-        recovered.tokens == totals.tokens
-        and recovered.documents == totals.documents
-        and not totals.empty_documents
-    ):
-        return None
+    source = pairs[0].tokens.source
     return Input(absolute(source.path), "indexed", source.size, None, documents=recovered.documents)
 
 
-def _publish(staged: str, output: str, has_mask: bool) -> None:
-    # The tokens' index commits both, so the old one must not see the new mask, nor the new one an old mask.
-    for path in [idx_path(output), *_files(mask_prefix(output))]:
-        remove_file(path)
-    for old, new in [(mask_prefix(staged), mask_prefix(output))] * has_mask + [(staged, output)]:
-        manifest = manifest_path(old) if os.path.exists(manifest_path(old)) else None
-        publish_dataset(new, staged_bin=bin_path(old), staged_idx=idx_path(old), staged_manifest=manifest)
+def _recoverable_pairs(checks: list[PairCheck], hints: Hints, dtype: str | None) -> list[RecoverablePair]:
+    tokens = RecoverablePair(checks[0], writable_dtype(dtype) if dtype else None)
+    masks = [RecoverablePair(check, np.dtype(np.uint8)) for check in checks[1:]]
+    eod = tokens.manifest.eod if tokens.manifest else None
+    if eod is not None and hints.eod not in (None, eod):
+        raise OptionError(
+            f"the documents of {tokens.check.prefix} end in id {eod}, not {hints.eod}: leave out `eod`"
+        )
+    return [tokens, *masks]
 
 
 def repair(
@@ -217,39 +230,37 @@ def repair(
     force: bool = False,
     progress: Progress | None = None,
 ) -> RepairReport:
+    """Writes what can be recovered of the dataset at `path`, which is only read, and verifies the result."""
     prefix, output = dataset_prefix(path), dataset_prefix(output_prefix)
     if not has_any_file(prefix):
         raise MissingFileError(f"neither {bin_path(prefix)} nor {idx_path(prefix)} exists")
     if prefix.endswith(MASK_SUFFIX):
         raise OptionError(f"{prefix} is a loss mask: repair {prefix.removesuffix(MASK_SUFFIX)}, which has it")
-    _check_output(prefix, output, force)
-    checks = check_with_mask(prefix, None, progress)
-    if not (findings := [finding for check in checks for finding in check.findings]):
-        raise OptionError(f"{prefix} is sound, so there is nothing to repair")
-    dtypes = [writable_dtype(dtype) if dtype else None, np.dtype(np.uint8)]
-    pairs = [RecoverablePair(check, chosen) for check, chosen in zip(checks, dtypes, strict=False)]
-    if (manifest := pairs[0].manifest) and manifest.eod is not None and hints.eod not in (None, manifest.eod):
-        raise OptionError(
-            f"the documents of {prefix} end in id {manifest.eod}, not {hints.eod}: leave out `eod`"
-        )
-    with scratch_folder(output) as folder:
-        recovered = _recover_index(pairs, hints, Path(folder, "recovered"))
-        plain, origin, staged = (
-            _as_plain_index(recovered),
-            _origin(pairs[0], recovered),
-            os.path.join(folder, "new"),
-        )
+    if not os.path.basename(output) or output.endswith(MASK_SUFFIX):
+        raise OptionError(f"the output prefix {output!r} needs a name, which does not end in {MASK_SUFFIX}")
+    outputs = [output, mask_prefix(output)]
+    files = list(map(DatasetFiles.indexed, outputs))
+    with DatasetWriter(files, force=force, inputs=files_of(prefix)) as writer:
+        checks = check_with_mask(prefix, None, progress)
+        findings = [finding for check in checks for finding in check.findings]
+        if not findings:
+            raise OptionError(f"{prefix} is sound, so there is nothing to repair")
+        pairs = _recoverable_pairs(checks, hints, dtype)
+        recovered = _recover_index(pairs, hints, Path(writer.folder, "recovered"))
+        plain, stand_in = _as_plain_index(recovered), _stand_in_input(pairs, recovered)
+        staged = [writer.stage(name, pair.tokens.dtype) for name, pair in zip(outputs, pairs, strict=False)]
         originals = [
-            _stage(pair, recovered, plain, name, origin)
-            for pair, name in zip(pairs, (staged, mask_prefix(staged)), strict=False)
+            _write_pair(dataset, pair, plain, stand_in, has_lost_origins=lost_origins(pairs))
+            for dataset, pair in zip(staged, pairs, strict=True)
         ]
-        if faults := verify(staged, progress=progress).findings:
-            raise refusal(f"the result would not be sound: {faults[0].message.replace(staged, output)}")
-        _publish(staged, output, has_mask=len(pairs) > 1)
+        if faults := verify(staged[0].prefix, progress=progress).findings:
+            fault = faults[0].message.replace(staged[0].prefix, output)
+            raise refusal(f"the result would not be sound: {fault}")
+        writer.commit()
     return RepairReport(
         prefix=output,
         findings=findings,
-        steps=list(steps_taken(pairs, recovered, originals, is_renumbered=origin is not None)),
+        steps=list(steps_taken(pairs, recovered, originals, drops_sources=stand_in is not None)),
         lost=[] if all(originals) else list(losses(pairs, recovered)),
         not_checked=[what for what in checks[0].unchecked if not what.startswith("ids")],
         original=all(originals),

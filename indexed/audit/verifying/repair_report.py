@@ -1,15 +1,31 @@
 """The report of a repair: what it did, and what it could not bring back."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from indexed.audit.verifying.findings import AffectedDocuments, Kind
+from indexed.audit.verifying.findings import AffectedDocuments, Finding, Kind
 from indexed.audit.verifying.recovery import RecoverablePair, RecoveredIndex
 from indexed.audit.wording import counted
 from indexed.format.paths import idx_path
 
 
+@dataclass
+class RepairReport:
+    """`original` says that the manifest's checksums show the result to be the dataset as it was made."""
+
+    prefix: str
+    findings: list[Finding]
+    steps: list[str]
+    lost: list[str]
+    not_checked: list[str]
+    original: bool
+    documents: int
+    sequences: int
+    tokens: int
+
+
 def steps_taken(
-    pairs: list[RecoverablePair], recovered: RecoveredIndex, originals: list[bool], *, is_renumbered: bool
+    pairs: list[RecoverablePair], recovered: RecoveredIndex, originals: list[bool], *, drops_sources: bool
 ) -> Iterator[str]:
     yield from recovered.steps
     if any(pair.is_cut for pair in pairs):
@@ -24,7 +40,7 @@ def steps_taken(
         if is_original:
             yield f"Kept {whose} manifest, whose checksums show both files to be the original ones"
         elif pair.manifest:
-            sources = ", but without the documents' source lines" if is_renumbered else ""
+            sources = ", but without the documents' source lines" if drops_sources else ""
             yield f"Wrote {whose} manifest with the same tokenizer and new totals and checksums{sources}"
         elif Kind.MANIFEST in pair.check.kinds():
             yield f"Left out {whose} manifest, which is damaged"
@@ -51,7 +67,13 @@ def _counts_before(
     return documents, sequences, tokens
 
 
+def lost_origins(pairs: list[RecoverablePair]) -> bool:
+    return any(Kind.ORIGINS in pair.check.kinds() for pair in pairs)
+
+
 def losses(pairs: list[RecoverablePair], recovered: RecoveredIndex) -> Iterator[str]:
+    if lost_origins(pairs):
+        yield "each document's source file and line: only the origins file recorded them"
     documents, sequences, tokens = _counts_before(pairs, recovered)
     if tokens is not None and tokens > recovered.tokens:
         which = "the documents"

@@ -33,7 +33,8 @@ from indexed.errors import FormatError, MissingFileError, OptionError
 from indexed.format.discovery import has_any_file
 from indexed.format.index import Index
 from indexed.format.masks import MASK_OPTION, mask_prefix
-from indexed.format.paths import MASK_SUFFIX, bin_path, idx_path, manifest_path
+from indexed.format.origins import Origins
+from indexed.format.paths import MASK_SUFFIX, bin_path, idx_path, manifest_path, origins_path
 from indexed.storage.source import ByteSource, open_source
 
 _INDEX_UNUSABLE = {Kind.HEADER, Kind.LENGTHS, Kind.DOCUMENT_INDEX}
@@ -71,6 +72,8 @@ class PairCheck:
             self._check_totals(self.manifest, self.index)
         if not self.findings and not self.is_flat:
             self._check_opening()
+        if self.manifest and self.manifest.summary.origins:
+            self._check_origins(self.manifest)
 
     def kinds(self, path: str | None = None) -> set[Kind]:
         return {finding.kind for finding in self.findings if path in (None, finding.file)}
@@ -212,6 +215,13 @@ class PairCheck:
         ):
             message = f"{path} fits neither file. If another tool rewrote the dataset, remove the manifest"
             self.findings = [Finding(Kind.MANIFEST, path, message)]
+
+    def _check_origins(self, manifest: CheckedManifest) -> None:
+        self.checked.append("origins")
+        try:
+            Origins(self.prefix, manifest.summary).check()
+        except FormatError as error:
+            self._add(Kind.ORIGINS, origins_path(self.prefix), str(error))
 
     def _check_opening(self) -> None:
         """The reader has checks of its own, such as that two objects come from one upload."""

@@ -427,3 +427,16 @@ def test_damage_inside_the_index_stops_plan_and_trace(cli, lines, offset, cause)
     for command in ([*words, "--step", 1], [*words, "--document", 3], ["plan", *words[1:]]):
         status, _, errors = cli(*command)
         assert status == 1 and cause in errors
+
+
+def test_the_same_samples_without_mapping(cli, sets, monkeypatch):
+    words = [*TRACE, *RANKS, "--data-path", sets[0], "--step", 1]
+    mapped, opened = answer(cli, *words), []
+
+    def noting(*arguments, **options):
+        opened.append(open_data(*arguments, **options))
+        return opened[-1]
+
+    monkeypatch.setattr("indexed.audit.runs.training_run.open_data", noting)
+    assert answer(cli, *words, "--no-mmap-bin-files") == mapped
+    assert [data.mmap for data in opened] == [False]

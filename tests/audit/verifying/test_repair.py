@@ -250,7 +250,7 @@ def test_what_cannot_be_mended_is_refused(tmp_path, refusal):
     assert "Nothing else holds those tokens" in refusal(prefix)
     prefix = preprocess(tmp_path / "b", texts(8), append_eod=False)
     os.remove(f"{prefix}.idx")
-    assert "records no --append-eod" in refusal(prefix)
+    assert "records no appended EOD" in refusal(prefix)
     cut(DIALECTS["multimodal"](tmp_path / "c", documents()) + ".idx", 1)
     assert "lost modes" in refusal(tmp_path / "c")
     cut(write_tnt(tmp_path / "d", [[[1, 2], [3, 4]]], doc_idx=[0, 2]) + ".bin", 1)
