@@ -1,5 +1,6 @@
 """What was asked: one job's inputs, recipe, outputs and caps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ from indexed.format.manifest import Input
 from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.outputs import Output
 from indexed.pipeline.recipes.base import Recipe
+from indexed.storage.places import refuse_inputs
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source
 
@@ -48,6 +50,10 @@ class Job:
         if len(set(self.output.prefixes)) < len(self.output.prefixes):
             raise OptionError(f"two of `json_keys` would share one output: {', '.join(self.output.prefixes)}")
 
+    def input_paths(self) -> list[str]:
+        """Every file that the job reads. No output may replace one."""
+        return [*(source.path for source in self.sources), *self.recipe.files()]
+
     def fingerprint(self) -> Fingerprint:
         options = {**self.recipe.options(), **self.reading.as_json(), "on_error": self.on_error}
         options |= {"max_documents": self.caps.documents, "max_tokens": self.caps.tokens, **self.more_options}
@@ -58,3 +64,11 @@ class Job:
         return Fingerprint(
             self.recipe.tokenizer.describe().hash or "", options, inputs, self.recipe.engine.name
         )
+
+
+def refuse_replacing_inputs(jobs: Sequence[Job]) -> None:
+    """A job's writer knows that job's inputs. This also keeps it from replacing another's."""
+    refuse_inputs(
+        (path for job in jobs for path in job.output.paths()),
+        (path for job in jobs for path in job.input_paths()),
+    )

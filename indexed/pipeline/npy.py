@@ -4,16 +4,16 @@ Text first goes through flat jobs in the work folder, which resume like any job.
 """
 
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from indexed.errors import OptionError, OutputExistsError
+from indexed.errors import OptionError
 from indexed.format import npy
 from indexed.format.flat import BLOCK_TOKENS, FlatFile, flat_dtype
 from indexed.format.paths import bin_path
@@ -21,7 +21,7 @@ from indexed.pipeline.job import Caps, Job
 from indexed.pipeline.planning import JobTemplate
 from indexed.pipeline.summary import Summary, combined
 from indexed.pipeline.workspace import Workspace
-from indexed.storage.atomic import StrPath, check_local, staging_folder
+from indexed.storage.atomic import StrPath, atomic_write, check_local
 from indexed.storage.cache import content_key
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source
@@ -37,12 +37,6 @@ def _revision(job: Job) -> str | None:
     pinned = [pin.revision for pin in job.reading.datasets if pin.revision]
     versions = list(dict.fromkeys(pinned or (source.version for source in job.sources)))
     return versions[0] if len(versions) == 1 else content_key(versions)
-
-
-def _is_done(job: Job) -> bool:
-    with suppress(OutputExistsError):
-        return job.output.is_finished(job.fingerprint())
-    return False
 
 
 def _stream(job: Job) -> npy.Stream:
@@ -94,36 +88,57 @@ def build_npy(
     force: bool,
 ) -> Summary:
     check_local(folder)
-    root, files = Path(folder, "build.partial"), npy.build_files(folder)
-    flat, tokenizer = root / "flat", template.recipe.tokenizer
-    publishing = flat / "publishing"
+    root, tokenizer = Path(folder, "build.partial"), template.recipe.tokenizer
+    flat = root / "flat"
     jobs = _jobs(template, train, val, cut, flat)
+    inputs = [path for job in jobs for path in job.input_paths()]
     origin = npy.Origin(
         vocab=tokenizer.vocab_size,
         dataset=dataset,
         dataset_revision=_revision(jobs[0]),
         tokenizer_revision=tokenizer.revision,
     )
-    with Workspace(str(root)) as space:
-        space.clear()
-        # Arrays without meta.json are ours to replace if a run was killed while it moved them in.
-        if not force:
-            npy.refuse_existing(files[-1:] if publishing.exists() else files)
+    key = content_key([repr(cut), *(msgspec.to_builtins(job.fingerprint()) for job in jobs)])
+    note = flat / "publishing"  # Which build had begun to publish, and over which meta.json.
+    with Workspace(str(root)) as workspace:
+        workspace.take_over()
+        workspace.clear()
+        may_replace = force or _was_publishing(note, key, folder, origin)
         try:
-            summary = combined([run(job, force and not _is_done(job)) for job in jobs])
-            cutting = time.perf_counter()
-            held = _stream(jobs[1]) if val else None
-            meta = npy.stage_build(
-                space.folder, _stream(jobs[0]), held, cut=cut, dtype=template.recipe.dtype, origin=origin
-            )
-            publishing.touch()
-            npy.publish_build(space.folder, folder)
-            shutil.rmtree(flat)
+            with npy.BuildWriter(folder, force=may_replace, inputs=inputs) as writer:
+                summary = combined(
+                    [run(job, force and not job.output.is_finished(job.fingerprint())) for job in jobs]
+                )
+                cutting = time.perf_counter()
+                with atomic_write(note) as file:
+                    file.write(f"{key} {_meta_key(folder)}".encode())
+                held = _stream(jobs[1]) if val else None
+                meta = writer.write(
+                    _stream(jobs[0]), held, cut=cut, dtype=template.recipe.dtype, origin=origin
+                )
+            # One rename, so that a kill cannot leave half of a flat job for the next run to trip over.
+            flat.rename(workspace.folder / "flat")
+            workspace.clear()
         finally:
-            space.clear()
             with suppress(OSError):
-                os.rmdir(flat)
+                flat.rmdir()
     return _described(summary, meta, folder, summary.seconds + time.perf_counter() - cutting)
+
+
+def _meta_key(folder: str) -> str | None:
+    path = Path(folder, "meta.json")
+    return content_key(path.read_bytes().hex()) if path.is_file() else None
+
+
+def _was_publishing(note: Path, key: str, folder: str, origin: npy.Origin) -> bool:
+    """Whether this build was stopped while it replaced the folder's files, so that it needs no `force`."""
+    if not note.exists():
+        return False
+    earlier_key, _, old_meta = note.read_text().partition(" ")
+    meta = _meta_key(folder)
+    if not earlier_key:  # Release 0.1.0 left the note empty, and deleted meta.json first.
+        return meta is None
+    return earlier_key == key and (meta in (None, old_meta) or npy.read_origin(folder) == origin)
 
 
 def build_synthetic(
@@ -143,8 +158,6 @@ def build_synthetic(
         raise OptionError(f"`vocab_size` must be between 1 and 2^24 for synthetic ids, not {vocab_size}")
     if not 0 <= seed < 2**32:
         raise OptionError(f"`seed` must be between 0 and 2^32 - 1, not {seed}")
-    if not force:
-        npy.refuse_existing(npy.build_files(folder))
     bounds = np.cumsum(np.arange(1, vocab_size + 1) ** -_ZIPF_EXPONENT)
     bounds /= bounds[-1]
 
@@ -155,9 +168,5 @@ def build_synthetic(
 
     train, val = (npy.Stream(draws(split, n), n) for split, n in enumerate((max_tokens, max_val_tokens)))
     origin = npy.Origin(vocab=vocab_size, dataset="synthetic", dataset_revision=f"seed {seed}")
-    with staging_folder(os.path.join(folder, "build")) as scratch:
-        meta = npy.stage_build(
-            Path(scratch), train, val, cut=cut, dtype=flat_dtype(vocab_size), origin=origin
-        )
-        npy.publish_build(Path(scratch), folder)
-    return meta
+    with npy.BuildWriter(folder, force=force) as writer:
+        return writer.write(train, val, cut=cut, dtype=flat_dtype(vocab_size), origin=origin)

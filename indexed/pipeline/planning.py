@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 
 from indexed.errors import OptionError
 from indexed.format.convert import FORMATS
-from indexed.format.flat import check_flat_target
 from indexed.format.npy import Cut
-from indexed.pipeline.job import Caps, Job
+from indexed.pipeline.job import Caps, Job, refuse_replacing_inputs
 from indexed.pipeline.outputs import FlatOutput, IndexedOutput, MaskedOutput, Output
 from indexed.pipeline.recipes.chat import ChatRecipe
 from indexed.pipeline.recipes.text import TextRecipe
-from indexed.storage.atomic import StrPath
+from indexed.storage.atomic import StrPath, check_local
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source, split_endings
 
@@ -91,7 +90,6 @@ class JobTemplate:
         named = (re.sub(r"[^/]*[*?[].*", "", name) or "." for name in map(os.path.expanduser, names))
         folders = [os.path.dirname(source.path) for source in sources]
         root = os.path.commonpath([*folders, *map(os.path.abspath, filter(os.path.isdir, named))])
-        inputs = {os.path.realpath(source.path) for source in sources}
         jobs, owners = [], dict[str, str]()
         for source, parent in zip(sources, folders, strict=True):
             below = os.path.relpath(os.path.join(parent, split_endings(source.path)[0]), root)
@@ -99,10 +97,9 @@ class JobTemplate:
             for path in (path for prefix in job.output.prefixes for path in job.output.data_files(prefix)):
                 if path in owners:
                     raise OptionError(f"{owners[path]} and {source.path} would share {path}: rename one")
-                if os.path.realpath(path) in inputs:
-                    raise OptionError(f"{path} is both an input and an output: give another `output_prefix`")
                 owners[path] = source.path
             jobs.append(replace(job, may_be_empty=True))
+        refuse_replacing_inputs(jobs)
         return jobs
 
     def _output(self, prefix: str) -> Output:
@@ -114,10 +111,8 @@ class JobTemplate:
             return IndexedOutput([f"{each}_{level}" for each in prefixes])
         if prefix.endswith(os.sep):
             raise OptionError(f"`output_prefix` {prefix} is a folder: add a name, or give `per_file=True`")
-        prefixes = prefixes if len(prefixes) > 1 else [prefix]
-        for each in prefixes:
-            check_flat_target(each)
-        return FlatOutput(prefixes)
+        check_local(prefix)
+        return FlatOutput(prefixes if len(prefixes) > 1 else [prefix])
 
 
 def named_after(sources: list[Source]) -> str:

@@ -233,7 +233,7 @@ def _recipe(
     make: Callable[..., TextRecipe] = TextRecipe
     if chat.keys():
         tokenizer = chat_tokenizer(tokenizer)
-        make = partial(ChatRecipe, template=chat.template_for(tokenizer))
+        make = partial(ChatRecipe, template=chat.template_for(tokenizer), template_file=chat.template_file())
     # Rows need something between documents, unless the tokenizer puts it there itself.
     append_eod = append_eod or (output_format == "npy" and tokenizer.trailing_ids[-1:] != (tokenizer.eod,))
     if append_eod:

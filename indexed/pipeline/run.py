@@ -1,10 +1,12 @@
 """The parent's side of a job: from whatever an earlier run left, to published datasets."""
 
+import errno
 import logging
 import os
+import resource
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 import msgspec
@@ -12,7 +14,8 @@ import numpy as np
 
 from indexed.errors import InputError, OptionError, OutputExistsError, TokenizerError
 from indexed.executors.base import Executor
-from indexed.format.manifest import Block, Manifest, Tables
+from indexed.format.manifest import Block, Manifest
+from indexed.format.writer import DatasetWriter
 from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.job import Caps, Job
 from indexed.pipeline.journal import (
@@ -22,11 +25,11 @@ from indexed.pipeline.journal import (
     as_stored,
     from_stored,
     joined_line_marks,
+    read_fingerprint,
     read_reports,
     skipped_lines,
 )
-from indexed.pipeline.outputs import Finished, Staged
-from indexed.pipeline.publishing import finish_publishing, publish_job
+from indexed.pipeline.old_plan import finish_old_plan
 from indexed.pipeline.sharding import file_and_line, positions
 from indexed.pipeline.summary import OnProgress, Progress, Summary, summarize
 from indexed.pipeline.worker import EncodeTask, sink_for
@@ -35,6 +38,8 @@ from indexed.text.inputs.records import Problem
 from indexed.text.inputs.units import Unit, plan_units
 
 log = logging.getLogger(__name__)
+
+_OPEN_FILES_PER_DATASET = 4  # Its tokens, and the three columns of its index.
 
 
 class _WrongIdsError(TokenizerError):
@@ -49,45 +54,111 @@ def run_job(
     bytes_read, root = None, local_root(job.work_folder)
     # Asking first lets a finished job be repeated in a folder that is read-only by now.
     if force or os.path.exists(root) or not job.output.is_finished(fingerprint):
-        with Workspace(root) as workspace:
-            workspace.take_over()
-            if finish_publishing(workspace, fingerprint):
-                bytes_read = 0
-            elif force or not job.output.is_finished(fingerprint):
-                bytes_read = _build(
-                    job, fingerprint, workspace, executor, force, progress or (lambda _: None)
-                )
-            elif not workspace.journal.exists():
-                workspace.clear()  # A kill came while the finished job was tidying up.
+        with _naming_the_file_limit(job), Workspace(root) as workspace:
+            bytes_read = _run(job, fingerprint, workspace, executor, force, progress or (lambda _: None))
     return summarize(job, bytes_read=bytes_read, seconds=time.perf_counter() - started)
 
 
-def _build(
+@contextmanager
+def _naming_the_file_limit(job: Job) -> Iterator[None]:
+    """A job opens the files of all its datasets before it encodes anything, so this error comes at once."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        needed = _OPEN_FILES_PER_DATASET * len(job.output.prefixes)
+        raise OptionError(
+            f"this process may have {limit} files open (ulimit -n), and the job needs {needed} for its "
+            "datasets and a few for each worker: raise the limit, or give fewer `json_keys` or `workers`"
+        ) from error
+
+
+def _run(
     job: Job,
     fingerprint: Fingerprint,
     workspace: Workspace,
     executor: Executor,
     force: bool,
     progress: OnProgress,
+) -> int | None:
+    """Returns how many bytes of input were read, or None if the job was finished before."""
+    if workspace.old_plan.exists():
+        is_done = finish_old_plan(workspace.old_plan) and workspace.holds(fingerprint)
+        workspace.take_over()
+        workspace.clear()
+        if is_done:
+            return 0
+    with _open_writer(job, fingerprint, workspace, force) as writer:
+        if not job.output.is_finished(fingerprint):
+            return _build(job, fingerprint, workspace, writer, executor, force, progress)
+        was_publishing = workspace.was_publishing(fingerprint)
+        is_just_published = was_publishing and not workspace.tokens(0).exists()
+        if force and not is_just_published:
+            return _build(job, fingerprint, workspace, writer, executor, force, progress)
+        # An earlier run may have been killed while it tidied up. Another job's work must stay.
+        if workspace.holds(fingerprint) or read_fingerprint(workspace.journal) is None:
+            workspace.take_over()
+            workspace.clear()
+        return 0 if was_publishing else None
+
+
+def _open_writer(job: Job, fingerprint: Fingerprint, workspace: Workspace, force: bool) -> DatasetWriter:
+    """Undoes a killed commit, and refuses the job if it would replace what it must not."""
+    # If the job was stopped while it replaced some output, it needs no `force` again for those very files.
+    allowed = workspace.replacing.read_text() if workspace.was_publishing(fingerprint) else None
+
+    def may_replace(prefix: str) -> bool:
+        if allowed is None or allowed != job.output.version():
+            job.output.refuse_unless_own(prefix, fingerprint)
+        return True
+
+    outputs = list(map(job.output.files, job.output.prefixes))
+    return DatasetWriter(outputs, force=force, inputs=job.input_paths(), may_replace=may_replace)
+
+
+def _build(
+    job: Job,
+    fingerprint: Fingerprint,
+    workspace: Workspace,
+    writer: DatasetWriter,
+    executor: Executor,
+    force: bool,
+    progress: OnProgress,
 ) -> int:
     """Encode what is left and publish. Returns how many bytes of input that took."""
-    earlier = workspace.reusable_units(fingerprint, force=force)
+    replaced = job.output.version()
+    earlier = workspace.resume(fingerprint, force=force)
     try:
         with recording(workspace, fingerprint, len(job.output.prefixes), earlier) as recorder:
             bytes_before = recorder.state.file_bytes_done
             _encode(job, workspace, recorder, executor, progress)
-            files, commits = stage(job, fingerprint, workspace, recorder)
+            _check_complete(job, workspace, recorder.state)
+            _stage(job, fingerprint, workspace, recorder, writer)
     except BaseException as error:
         _after_failure(job, workspace, error)
         raise
-    publish_job(workspace, files, commits=commits)
+    # Whatever stops the commit, the work stays: the next writer may need the tokens to finish an upload.
+    try:
+        if not workspace.replacing.exists() or workspace.replacing.read_text() != replaced:
+            workspace.replacing.write_text(replaced)
+        writer.commit()
+    except FileNotFoundError as error:
+        _refuse_if_taken_over(workspace, error)
+        raise
+    workspace.clear()
     return recorder.state.file_bytes_done - bytes_before
+
+
+def _refuse_if_taken_over(workspace: Workspace, error: BaseException) -> None:
+    if not workspace.folder.exists():
+        raise OutputExistsError(f"another run has taken over {workspace.root}") from error
 
 
 def _after_failure(job: Job, workspace: Workspace, error: BaseException) -> None:
     """Keep the work, unless no later run could use it."""
-    if not workspace.folder.exists():
-        raise OutputExistsError(f"another run has taken over {workspace.root}") from error
+    _refuse_if_taken_over(workspace, error)
     # An engine that was wrong once may have been wrong before, unseen. A pipe cannot be read again.
     is_worthless = isinstance(error, _WrongIdsError) or any(source.size is None for source in job.sources)
     has_work = workspace.journal.exists() and any(unit.documents for unit in read_reports(workspace.journal))
@@ -226,34 +297,30 @@ def _token_blocks(workspace: Workspace, output: int) -> Iterator[Block]:
     return (block for block in blocks if block.size)
 
 
-def stage(job: Job, fingerprint: Fingerprint, workspace: Workspace, recorder: Recorder) -> Staged:
+def _stage(
+    job: Job, fingerprint: Fingerprint, workspace: Workspace, recorder: Recorder, writer: DatasetWriter
+) -> None:
+    """Hand each token file to the writer, with its index and manifest."""
     recipe, state = job.recipe, recorder.state
-    _check_complete(job, workspace, state)
-    staged = Staged({}, {})
-    for output, (prefix, dtype) in enumerate(
-        zip(job.output.prefixes, recipe.dtypes(job.reading.keys), strict=True)
-    ):
+    dtypes, reason = recipe.dtypes(job.reading.keys), recipe.engine.reason
+    for output, (prefix, dtype) in enumerate(zip(job.output.prefixes, dtypes, strict=True)):
         # Workers, or an earlier run, may have written past the units that were kept.
         os.truncate(workspace.tokens(output), state.token_bytes[output])
+        dataset = writer.stage(prefix, dtype)
+        dataset.use_tokens(workspace.tokens(output), recorder.spools[output])
+        if job.output.files(prefix).idx is not None:
+            dataset.write_index()
         manifest = Manifest(
             dtype=dtype.name,
             tokenizer=recipe.tokenizer.describe(),
-            engine={
-                "name": recipe.engine.name,
-                "reason": recipe.engine.reason and as_stored(recipe.engine.reason),
-            },
+            engine={"name": recipe.engine.name, "reason": reason and as_stored(reason)},
             options=fingerprint.options,
             totals=state.totals[output],
             inputs=state.inputs,
         )
-        skipped, marks = (
-            skipped_lines(read_reports(workspace.journal)),
-            joined_line_marks(read_reports(workspace.journal)),
+        dataset.write_manifest(
+            manifest,
+            skipped=skipped_lines(read_reports(workspace.journal)),
+            line_marks=joined_line_marks(read_reports(workspace.journal)),
+            bin_blocks=_token_blocks(workspace, output),
         )
-        tables = Tables(skipped, marks, _token_blocks(workspace, output), idx_blocks=())
-        one = job.output.stage(
-            prefix, Finished(workspace.tokens(output), recorder.spools[output], manifest, tables)
-        )
-        staged.files.update(one.files)
-        staged.commits.update(one.commits)
-    return staged

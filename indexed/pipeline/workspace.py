@@ -7,7 +7,7 @@ import shutil
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from indexed.format.manifest import Block
 from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.journal import JobState, JournalWriter, UnitReport, read_fingerprint, read_reports
 from indexed.storage import s3
+from indexed.storage.atomic import sync_descriptor
 from indexed.storage.locks import FileLock
 from indexed.storage.s3_upload import local_stand_in
 
@@ -35,21 +36,27 @@ def local_root(work_folder: str) -> str:
 
 
 class Workspace:
-    """The folder `ROOT/run-ID/`, where the ID belongs to this run alone. Entering it locks ROOT.
+    """The folder `ROOT/run-ID/`. Entering it locks ROOT, and shows the earlier run's files, if any.
 
-    A run takes over earlier work by renaming its folder. On a file system without locks, a run that is
-    still going then loses its paths, and fails before it can publish.
+    A run takes those over by giving their folder an ID of its own. On a file system without locks, a run
+    that is still going then loses its paths, and fails before it can publish.
     """
 
     def __init__(self, root: str) -> None:
         self.root = Path(root).absolute()
-        self.folder = self.root / f"run-{uuid.uuid4().hex}"
-        self.journal = self.folder / "journal"
-        self.synced = self.folder / "synced"  # How many of the journal's units are surely on the disk.
-        self.stopped = self.folder / "stopped"  # Present if the last run ended on bad input.
-        self.plan = self.folder / "publishing"
+        self._own_folder = self.root / f"run-{uuid.uuid4().hex}"
+        self._use(self._own_folder)
         # Without system locks the file keeps nobody out, so a job can resume at once on another machine.
         self._lock = FileLock(self.root / "lock", expires_after=-math.inf)
+
+    def _use(self, folder: Path) -> None:
+        self.folder = folder
+        self.journal = folder / "journal"
+        self.synced = folder / "synced"  # How many of the journal's units are surely on the disk.
+        self.stopped = folder / "stopped"  # Present if the last run ended on bad input.
+        # Present once publishing has begun. It holds the version of the output that is being replaced.
+        self.replacing = folder / "replacing"
+        self.old_plan = folder / "publishing"  # Left only by release 0.1.0.
 
     def tokens(self, output: int) -> Path:
         return self.folder / f"{output}.tokens"
@@ -57,6 +64,8 @@ class Workspace:
     def __enter__(self) -> "Workspace":
         try:
             self._acquire()
+            if earlier := sorted(self.root.glob(_RUNS), key=lambda run: not (run / "journal").exists()):
+                self._use(earlier[0])
         except BaseException:
             self.__exit__()
             raise
@@ -66,22 +75,25 @@ class Workspace:
         """Remove the folders if they are empty."""
         try:
             with suppress(OSError):
-                self.folder.rmdir()
+                self._own_folder.rmdir()
         finally:
             self._lock.release()
         with suppress(OSError):
             self.root.rmdir()
 
     def take_over(self) -> None:
-        """Make `folder`, out of an earlier run's if there is one."""
-        earlier = sorted(self.root.glob(_RUNS), key=lambda run: not (run / "journal").exists())
+        """Make the folder this run's own.
+
+        Open the job's writer first. It undoes a killed commit, which returns token files to the old path.
+        """
         try:
-            if earlier:
-                earlier[0].rename(self.folder)
+            if self.folder == self._own_folder:
+                self.folder.mkdir(exist_ok=True)
             else:
-                self.folder.mkdir()
+                self.folder.rename(self._own_folder)
         except FileNotFoundError:
             raise self._busy() from None
+        self._use(self._own_folder)
         # Of two runs that start together without locks, at least one sees the other here.
         for other in self.root.glob(_RUNS):
             if other != self.folder:
@@ -91,7 +103,7 @@ class Workspace:
     def clear(self) -> None:
         """Delete the work. The journal goes first, so that after a kill here no run trusts the rest."""
         self.journal.unlink(missing_ok=True)
-        self.plan.unlink(missing_ok=True)
+        self.old_plan.unlink(missing_ok=True)
         for path in self.folder.iterdir():
             if path.is_dir():
                 shutil.rmtree(path)
@@ -103,8 +115,12 @@ class Workspace:
         earlier = read_fingerprint(self.journal)
         return earlier is not None and job.difference(earlier) is None
 
-    def reusable_units(self, job: Fingerprint, *, force: bool) -> Iterator[UnitReport]:
-        """The earlier run's units that `job` can keep. Another job's work is deleted only with `force`."""
+    def was_publishing(self, job: Fingerprint) -> bool:
+        """Whether an earlier run of this very job had encoded everything, and begun to publish it."""
+        return self.replacing.exists() and self.holds(job)
+
+    def resume(self, job: Fingerprint, *, force: bool) -> Iterator[UnitReport]:
+        """Take over, and give the units that `job` can keep. Only `force` deletes another job's work."""
         earlier = read_fingerprint(self.journal)
         if earlier is not None and next(read_reports(self.journal), None):
             difference = job.difference(earlier)
@@ -112,8 +128,10 @@ class Workspace:
                 # Whoever asks for the reference may distrust the ids of the faster engine.
                 difference = difference or f"the engine was {earlier.engine} and is now the reference"
             elif difference is None:
+                self.take_over()
                 return self._intact_units()
             elif self._is_retry_after_bad_input(job, earlier):
+                self.take_over()
                 unchanged = job.unchanged_inputs(earlier)
                 return takewhile(
                     lambda unit: unit.source < unchanged and not unit.problems, self._intact_units()
@@ -125,6 +143,7 @@ class Workspace:
                     "Repeat that job's command to finish it, or give `force=True` to start again"
                 )
             log.info("Starting again, since %s.", difference)
+        self.take_over()
         self.clear()
         return iter(())
 
@@ -197,7 +216,7 @@ def _keep_syncing(
         while not done.wait(_SYNC_SECONDS):
             units = recorder.state.units
             for descriptor in descriptors:
-                os.fsync(descriptor)
+                sync_descriptor(descriptor)
             workspace.synced.write_text(str(units))
     except OSError as error:
         # The system reports a lost write only once, so it must not end here.
@@ -216,9 +235,7 @@ def recording(
         scratch = workspace.folder / "scratch"
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
-        spools = [IndexSpool(scratch / str(output)) for output in range(outputs)]
-        for spool in spools:
-            stack.callback(spool.close)
+        spools = [stack.enter_context(closing(IndexSpool(scratch / str(n)))) for n in range(outputs)]
         journal = stack.enter_context(open(scratch / "journal", "wb"))
         recorder = Recorder(
             JournalWriter(journal, fingerprint), JobState(fingerprint.inputs, outputs), spools

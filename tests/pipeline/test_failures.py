@@ -33,7 +33,9 @@ def running(tmp_path):
         yield job, workers
         job.kill()
     wait_until(lambda: all(map(is_gone, workers)), seconds=10)
-    assert not list(tmp_path.glob("*_document*"))
+    # A killed parent cannot remove its hidden staging folder. The next run does that.
+    hidden = [".in_text_document.writing"] if job.returncode == -signal.SIGKILL else []
+    assert [path.name for path in tmp_path.glob("*_document*")] == hidden
 
 
 def test_a_killed_worker(running):

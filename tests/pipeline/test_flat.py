@@ -135,7 +135,7 @@ def test_a_build_goes_on_after_bad_input_and_after_half_publishing(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(os, "replace", stop_at_val)
         make("b", "npy", val_input="val.jsonl")
-    assert sorted(os.listdir("b")) == ["build.partial", "train.npy"]
+    assert os.listdir("b") == ["build.partial"]
     assert make("b", "npy", val_input="val.jsonl").bytes_read == 0
     assert stored("b") == [rows(ids(TEXTS)), rows(ids(VAL))]
 

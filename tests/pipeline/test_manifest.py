@@ -1,4 +1,6 @@
 import bisect
+import doctest
+import inspect
 import json
 import random
 from pathlib import Path
@@ -66,3 +68,11 @@ def test_an_unreadable_manifest_is_named(tmp_path, content, cause):
     (tmp_path / "a.manifest").write_text(content)
     with pytest.raises(FormatError, match=cause):
         read_manifest(tmp_path / "a")
+
+
+def test_the_example_in_the_docstring(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = doctest.DocTestFinder().find(indexed.preprocess)
+    assert doctest.DocTestRunner().run(example) == (0, 5)
+    for name in inspect.signature(indexed.preprocess).parameters:
+        assert f" {name}: " in indexed.preprocess.__doc__

@@ -72,3 +72,11 @@ def test_mistakes_are_named(yuan, flags, cause):
     status, _, errors = yuan(*flags)
     assert status == 1
     assert cause in errors
+
+
+def test_a_tilde_is_the_home_folder(yuan, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    paths = ["--input", "~/in", "--tokenizer_path", "~/tokenizer", "--output_path", "~/out"]
+    assert cli("preprocess", *paths, "--data-idx", "0")[0] == 0
+    assert len(indexed.MMapIndexedDataset(tmp_path / "out/a.txt_document_context")) == 1

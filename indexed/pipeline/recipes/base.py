@@ -51,6 +51,11 @@ class Recipe(ABC):
     def start(self) -> Encode:
         """Load the engine. This runs once in each worker."""
 
+    def files(self) -> list[str]:
+        """The paths that the recipe was loaded from."""
+        arguments = self.tokenizer.describe().arguments or {}
+        return [arguments[name] for name in ("name", "vocab_file", "merge_file") if arguments.get(name)]
+
     def is_slow(self) -> bool:
         return self.engine.name == "reference"
 

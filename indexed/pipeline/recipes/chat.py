@@ -80,6 +80,7 @@ def chat_tokenizer(tokenizer: Tokenizer) -> SerializedTokenizer:
 class ChatRecipe(TextRecipe):
     tokenizer: SerializedTokenizer
     template: str
+    template_file: str | None = None
     # The date is fixed at the start, so that a template gives the same text after midnight.
     today: date = field(default_factory=date.today)
 
@@ -88,6 +89,9 @@ class ChatRecipe(TextRecipe):
 
     def dtypes(self, keys: Sequence[str]) -> list[np.dtype]:
         return [self.dtype, np.dtype(np.uint8)]
+
+    def files(self) -> list[str]:
+        return [*super().files(), self.template_file] if self.template_file else super().files()
 
     def options(self) -> dict[str, Any]:
         template = content_key([self.template, self.tokenizer.named_tokens])

@@ -12,7 +12,7 @@ import numpy as np
 
 from indexed.errors import MissingFileError, OptionError
 from indexed.executors.local import LocalExecutor
-from indexed.pipeline.job import Job
+from indexed.pipeline.job import Job, refuse_replacing_inputs
 from indexed.pipeline.outputs import IndexedOutput
 from indexed.pipeline.recipes.base import Encode
 from indexed.pipeline.recipes.text import TextRecipe
@@ -97,16 +97,20 @@ def preprocess_yuan(
         splitter=_Separator(sentence_splitter) if sentence_splitter else None,
     )
     level = "sentence" if sentence_splitter else "document"
+    prefixes = [os.path.join(output_path, f"{os.path.basename(path)}_{level}_context") for path in files]
+    jobs = [
+        Job(
+            sources=[Source.of(path, "text")],
+            reading=reading,
+            recipe=recipe,
+            output=IndexedOutput([prefix]),
+            work_folder=f"{prefix}.partial",
+            on_error=on_error,
+            may_be_empty=True,
+        )
+        for path, prefix in zip(files, prefixes, strict=True)
+    ]
+    refuse_replacing_inputs(jobs)
     with LocalExecutor(workers) as executor:
-        for path in files:
-            prefix = os.path.join(output_path, f"{os.path.basename(path)}_{level}_context")
-            job = Job(
-                sources=[Source.of(path, "text")],
-                reading=reading,
-                recipe=recipe,
-                output=IndexedOutput([prefix]),
-                work_folder=f"{prefix}.partial",
-                on_error=on_error,
-                may_be_empty=True,
-            )
+        for job in jobs:
             yield run_job(job, executor, force=force, progress=progress, started=time.perf_counter())
