@@ -7,6 +7,7 @@ import numpy as np
 
 import indexed
 from indexed.compat.legacy.indexed_dataset import IndexedDatasetBuilder
+from tests.app_writers import APP_WRITERS
 from tests.datasets import write_dataset
 from tests.interruptions import NEW, OLD, Writer
 
@@ -117,4 +118,5 @@ WRITERS = {
         preprocessor(output_format="npy", seq_length=4, val_fraction=0.3), prepare_texts, **NPY
     ),
     "synthetic": Writer(synthetic, **NPY),
+    **APP_WRITERS,
 }

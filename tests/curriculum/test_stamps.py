@@ -11,6 +11,7 @@ import pytest
 import indexed
 from indexed.curriculum import CurriculumSampler, Metric, TrainingSamples, analyze
 from indexed.errors import FormatError, IndexedWarning, OptionError, OutputExistsError
+from tests.app_writers import without_workers
 from tests.datasets import write_dataset
 
 pytestmark = pytest.mark.filterwarnings("error::indexed.errors.IndexedWarning")
@@ -18,6 +19,12 @@ pytestmark = pytest.mark.filterwarnings("error::indexed.errors.IndexedWarning")
 TOKENIZER = indexed.load_tokenizer("bytes")
 FIRST = Metric("first", lambda batch: batch["text"][:, 0])
 FIXED_LENGTH = {"short_seq_probability": 0.0}
+
+
+@pytest.fixture(autouse=True)
+def _in_this_process():
+    with without_workers():
+        yield
 
 
 def write_text(prefix, seed=0, changed_token=None):

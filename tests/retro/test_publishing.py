@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import shutil
-import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,16 +14,19 @@ from indexed.errors import IndexedError, MissingFileError, OptionError, OutputEx
 from indexed.retro import Project, RetroDataset, build
 from indexed.retro.chunks import database_key
 from indexed.retro.tasks import TASKS
+from tests.app_writers import embed, without_workers
 from tests.datasets import write_dataset
 
 KEEP = {"index_delete_training_embeddings": False, "index_delete_added_codes": False}
 
 
-def embed(texts):
-    return [np.random.default_rng(zlib.crc32(text.encode())).integers(0, 999, 4) for text in texts]
+OPTIONS = {"embedder": embed, "index_str": "IVF2,Flat"}
 
 
-OPTIONS = {"embedder": embed, "index_str": "IVF2,Flat", "workers": 1}
+@pytest.fixture(autouse=True)
+def _in_this_process():
+    with without_workers():
+        yield
 
 
 def write_text(prefix, seed=0):
