@@ -17,6 +17,7 @@ GROUPS = [
     "scaling",
     "format",
     "gpt",
+    "shards",
     "masked",
     "blend",
     "samplers",

@@ -3,13 +3,14 @@
 numba renews a kernel's cache when its own file changes, so a kernel calls only kernels of that file.
 """
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
 import xxhash
-from numba.core.caching import IndexDataCacheFile
+from numba.extending import intrinsic
 
 
 class _FilesByKey:
@@ -20,11 +21,18 @@ class _FilesByKey:
     """
 
     def __init__(self, name: str, shared: Any) -> None:
+        from numba.core.caching import IndexDataCacheFile  # Private to numba, like the attributes below.
+
         self._name, self._folder, self._stamp = name, shared._cache_path, shared._source_stamp
+        self._file_type = IndexDataCacheFile
+        # A change in numba must show now, when `kernel` can still do without a cache.
+        probe = self._files(None)
+        inspect.signature(probe.load).bind("key")
+        inspect.signature(probe.save).bind("key", "code")
 
     def _files(self, key: Any) -> Any:
         digest = xxhash.xxh3_128_hexdigest(repr((key, self._stamp, numba.__version__)).encode())
-        return IndexDataCacheFile(self._folder, f"{self._name}.{digest}", self._stamp)
+        return self._file_type(self._folder, f"{self._name}.{digest}", self._stamp)
 
     def load(self, key: Any) -> Any:
         with suppress(OSError):
@@ -40,6 +48,19 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         compiled = numba.njit(cache=True, nogil=True)(function)
         cache = compiled._cache
         cache._cache_file = _FilesByKey(cache._impl.filename_base, cache._cache_file)
-    except (RuntimeError, AttributeError):  # No folder is writable, or numba's cache is laid out anew.
+    except (RuntimeError, ImportError, AttributeError, TypeError):
+        # No folder is writable, or numba's cache is laid out anew. Each process then compiles its own.
         return numba.njit(nogil=True)(function)
     return compiled
+
+
+def _pointer_to(_typing_context: Any, address: Any) -> Any:
+    """In a kernel, an integer address as the pointer that `numba.carray` takes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return numba.types.voidptr(address), generate
+
+
+pointer_to: Callable[[int], Any] = intrinsic(_pointer_to)

@@ -1,5 +1,7 @@
 import errno
 import importlib.util
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -45,3 +47,20 @@ def test_a_full_disk_does_not_stop_a_kernel(fresh_kernel, monkeypatch):
 
     monkeypatch.setattr(IndexDataCacheFile, "_save_data", full)
     assert fresh_kernel()(np.arange(3, 5)) == 3
+
+
+class ChangedCacheFile(IndexDataCacheFile):
+    def load(self, key, context): ...
+
+
+@pytest.mark.parametrize("replacement", [None, ChangedCacheFile, object])
+def test_kernels_work_uncached_once_numbas_private_cache_changes(fresh_kernel, monkeypatch, replacement):
+    """numba's own code keeps the module that it has imported, so only we see the change."""
+    changed = types.ModuleType("numba.core.caching")
+    if replacement is not None:
+        changed.IndexDataCacheFile = replacement
+    monkeypatch.setitem(sys.modules, "numba.core.caching", changed)
+    monkeypatch.delitem(sys.modules, "indexed.compiled", raising=False)
+    kernel = fresh_kernel()
+    assert kernel(np.arange(3, 5)) == 3
+    assert kernel.stats.cache_path is None

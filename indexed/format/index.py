@@ -2,7 +2,7 @@
 
 import warnings
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -16,9 +16,10 @@ from indexed.format.index_writer import BLOCK_ITEMS
 from indexed.format.paths import PinnedUrl, bin_path, dataset_prefix, idx_path
 from indexed.storage import s3
 from indexed.storage.atomic import StrPath
+from indexed.storage.file_identity import FileIdentity
 from indexed.storage.places import absolute
 from indexed.storage.s3_source import S3Object
-from indexed.storage.source import ByteSource, open_source
+from indexed.storage.source import ByteSource, LocalFile, open_source
 
 MAX_RANK = 32  # numpy 1 allows no more dimensions.
 
@@ -37,7 +38,8 @@ class Index:
         if self.is_remote:
             self._open_objects(path if isinstance(path, PinnedUrl) else PinnedUrl(path), fetch_index=mmap)
         else:
-            self.idx, self.bin = open_source(idx_path(self.prefix)), open_source(bin_path(self.prefix))
+            self.idx = open_source(idx_path(self.prefix), retry=True)
+            self.bin = open_source(bin_path(self.prefix), retry=True)
         # A writer removes the old .idx first: if it is still there, the .bin is its own.
         self.idx.check_unchanged()
         try:
@@ -54,6 +56,18 @@ class Index:
 
     def __len__(self) -> int:
         return self.header.sequences
+
+    def identities(self) -> list[FileIdentity]:
+        """What `require` needs to know these files again. A remote dataset's prefix carries that."""
+        return [file.identity for file in self._local_files()]
+
+    def require(self, identities: Sequence[FileIdentity]) -> None:
+        """Raise ChangedError unless the files are those that gave these `identities`."""
+        for file, identity in zip(self._local_files(), identities, strict=False):
+            file.require(identity)
+
+    def _local_files(self) -> list[LocalFile]:
+        return [file for file in (self.idx, self.bin) if isinstance(file, LocalFile)]
 
     def release(self) -> None:
         self.idx.release()
@@ -162,7 +176,7 @@ class Index:
         if len({index.status.mark, tokens.status.mark} - {None}) > 1:
             raise FormatError(
                 f"{index.path} and {tokens.path} come from different uploads: if no job is writing "
-                "the dataset now, write it again with --force"
+                "the dataset now, write it again with `force=True`"
             )
         pinned = PinnedUrl(self.prefix)
         pinned.etags, pinned.cache_dir = (index.status.etag, tokens.status.etag), given.cache_dir

@@ -1,6 +1,7 @@
 """Reading a dataset, under the method names of both Megatron generations."""
 
 import operator
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,13 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from indexed.errors import FormatError, OptionError
+from indexed.format.dataset import TokenDataset
 from indexed.format.header import ADVICE
 from indexed.format.index import Index
 from indexed.format.paths import dataset_exists, dataset_prefix, idx_path
 from indexed.storage.atomic import StrPath
 
 
-class MMapIndexedDataset:
+class MMapIndexedDataset(TokenDataset):
     """The token sequences of a .bin/.idx pair, given as its prefix or as either file's path.
 
     Megatron's second positional argument is `multimodal` in megatron-core and `skip_warmup` before
@@ -36,11 +38,13 @@ class MMapIndexedDataset:
     ) -> None:
         self._attach(Index(path_prefix, mmap=mmap, dtype=dtype), dataset_prefix(path_prefix))
         if multimodal and len(self) and not self.index.has_modes:
-            raise OptionError(f"{self.index.idx.path} has no modes: open it without multimodal=True")
+            raise OptionError(f"{self.index.idx.path} has no modes: open it without `multimodal=True`")
         self.multimodal = (multimodal or modes_if_present) and self.index.has_modes
         self.index.warn_of_surplus()
 
     def _attach(self, index: Index, path_prefix: str) -> None:
+        for opened_before in ("tokens", "_plain_views", "_piece_reader"):
+            vars(self).pop(opened_before, None)
         self.index = self._index = index
         self.path_prefix = path_prefix
         self.mmap = index.mmap
@@ -51,14 +55,15 @@ class MMapIndexedDataset:
 
     def __getstate__(self) -> tuple:
         options = (self.path_prefix, self.mmap, self.dtype.name, self.multimodal, self.chosen_documents)
-        return self.index.prefix, self._totals(), options
+        return self.index.prefix, self._totals(), options, self.index.identities()
 
     def __setstate__(self, state: tuple) -> None:
-        prefix, totals, (path_prefix, mmap, dtype, self.multimodal, documents) = state
+        prefix, totals, (path_prefix, mmap, dtype, self.multimodal, documents) = state[:3]
         self._attach(Index(idx_path(prefix), mmap=mmap, dtype=dtype), path_prefix)
         self.chosen_documents = documents
         if self._totals() != totals:
             raise FormatError(f"{prefix} was replaced after it was opened: open it again")
+        self.index.require(state[3] if len(state) > 3 else [])  # Release 0.1.0 kept only the totals.
 
     def _totals(self) -> tuple[int, int, int]:
         return len(self), self.index.document_count, self.token_count
@@ -115,6 +120,26 @@ class MMapIndexedDataset:
             return np.empty(0, self.dtype)
         count = int(self.sequence_lengths[first:last].sum(dtype=np.int64))
         return self.read(self.sequence_pointers.item(first) // self._width, count)
+
+    def locate_document(self, number: int) -> tuple[int, int]:
+        return 0, range(self.document_count)[number]
+
+    @property
+    def document_count(self) -> int:
+        return len(self.document_indices) - 1
+
+    @property
+    def shards(self) -> Sequence["MMapIndexedDataset"]:
+        return [self]
+
+    @property
+    def indexes(self) -> list[Index]:
+        return [self.index]
+
+    @property
+    def is_mapped(self) -> bool:
+        # A subclass that overrides `get` must see every read.
+        return getattr(self.get, "__func__", None) is MMapIndexedDataset.get and self.tokens is not None
 
     @cached_property
     def tokens(self) -> np.ndarray | None:

@@ -9,6 +9,8 @@ from itertools import accumulate
 import numpy as np
 
 from indexed.errors import OptionError
+from indexed.format.dataset import TokenDataset
+from indexed.format.index import Index
 from indexed.format.joinable import manifests_to_join
 from indexed.format.reader import MMapIndexedDataset
 
@@ -23,27 +25,49 @@ def _locate(starts: list[int], number: int, what: str) -> tuple[int, int]:
     return shard, at - starts[shard]
 
 
-class ShardedDataset:
-    """The reading methods of `MMapIndexedDataset` that the sample datasets use."""
+class ShardedDataset(TokenDataset):
+    """Reading an item touches only the shards that hold it, and copies no column."""
 
     tokens = None  # There is no one flat array.
 
     def __init__(self, shards: Sequence[MMapIndexedDataset]) -> None:
-        self.shards = list(shards)
-        first = self.shards[0]
-        if odd := next((shard for shard in self.shards if shard.dtype != first.dtype), None):
+        first = shards[0]
+        if (odd := next((shard for shard in shards if shard.dtype != first.dtype), None)) is not None:
             raise OptionError(
                 f"{first.path_prefix} holds {first.dtype} and {odd.path_prefix} holds {odd.dtype}, "
                 "so they are not shards of one dataset"
             )
-        manifests_to_join([shard.index for shard in self.shards])  # Refuses a mix of tokenizers.
-        self.dtype, self.mmap, self.path_prefix = first.dtype, first.mmap, first.path_prefix
-        self.token_count = sum(shard.token_count for shard in self.shards)
-        self._first_sequences = [0, *accumulate(map(len, self.shards))]
-        self._first_documents = [0, *accumulate(shard.index.document_count for shard in self.shards)]
+        self._attach(shards)
+        manifests_to_join(self.indexes)  # Refuses a mix of tokenizers.
 
-    def __reduce__(self) -> tuple:
-        return type(self), (self.shards,)
+    def _attach(self, shards: Sequence[MMapIndexedDataset]) -> None:
+        self._shards, first = list(shards), shards[0]
+        self.dtype, self.mmap, self.path_prefix = first.dtype, first.mmap, first.path_prefix
+        self.token_count = sum(shard.token_count for shard in shards)
+        self._first_sequences = [0, *accumulate(map(len, shards))]
+        self._first_documents = [0, *accumulate(index.document_count for index in self.indexes)]
+
+    def __getstate__(self) -> list[MMapIndexedDataset]:
+        return self._shards
+
+    def __setstate__(self, shards: list[MMapIndexedDataset]) -> None:
+        self._attach(shards)  # Each shard has checked its own files, so they still belong together.
+
+    @property
+    def shards(self) -> list[MMapIndexedDataset]:
+        return self._shards
+
+    @property
+    def indexes(self) -> list[Index]:
+        return [index for shard in self._shards for index in shard.indexes]
+
+    @property
+    def is_mapped(self) -> bool:
+        return all(shard.is_mapped for shard in self._shards)
+
+    @property
+    def document_count(self) -> int:
+        return self._first_documents[-1]
 
     def __len__(self) -> int:
         return self._first_sequences[-1]
@@ -53,11 +77,19 @@ class ShardedDataset:
 
     def get(self, idx: int | np.integer, offset: int = 0, length: int | None = None) -> np.ndarray:
         shard, number = _locate(self._first_sequences, int(idx), "sequence")
-        return self.shards[shard].get(number, offset, length)
+        return self._shards[shard].get(number, offset, length)
+
+    def read_sequences(self, start: int, stop: int) -> list[np.ndarray]:
+        if 0 <= start < stop <= len(self):
+            shard = bisect_right(self._first_sequences, start) - 1
+            if stop <= self._first_sequences[shard + 1]:  # As a document's sequences always are.
+                first = self._first_sequences[shard]
+                return self._shards[shard].read_sequences(start - first, stop - first)
+        return super().read_sequences(start, stop)
 
     def document(self, number: int) -> np.ndarray:
-        shard, number = self.locate_document(number)
-        return self.shards[shard].document(number)
+        shard, number = _locate(self._first_documents, number, "document")
+        return self._shards[shard].document(number)
 
     def locate_document(self, number: int) -> tuple[int, int]:
         return _locate(self._first_documents, number, "document")

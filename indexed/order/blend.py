@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexed.errors import OptionError
+from indexed.order.memory import check_index_fits
 
 # Megatron asks each dataset for this much more than its share.
 SURPLUS = 0.005
@@ -96,6 +97,7 @@ def _interleave(weights: np.ndarray, limits: np.ndarray, size: int, out: Out) ->
     from indexed.order.blend_kernels import interleave
 
     if out is None:
+        check_index_fits(size, 10 * size)
         out = np.empty(size, np.int16 if len(weights) <= 2**15 else np.int32), np.empty(size, np.int64)
     for array, count in zip(out, (len(weights), size), strict=True):
         if len(array) < size or np.iinfo(array.dtype).max < count - 1:

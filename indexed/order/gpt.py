@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from indexed.errors import FormatError, OptionError
+from indexed.order.memory import check_index_fits
 from indexed.rng.legacy import shuffle
 
 INT32_MAX = 2**31 - 1
@@ -71,6 +72,8 @@ def plan_epochs(
         raise OptionError(f"{count:,} epochs hold over 2**63 tokens: lower num_samples")
     edges: Sequence[int] = (0, count)
     if shuffle_each_epoch:
+        # Listing each epoch's edge would take hours before `build_indices` could refuse.
+        check_room(whole_samples(count), count)
         edges = range(count + 1)
     elif count > 1 and num_samples is not None:
         from_last_epoch = num_samples - whole_samples(count - 1)
@@ -111,6 +114,7 @@ def sample_index(
     """Where each sample starts and the last one ends, as (place in the document index, offset)."""
     from indexed.order.gpt_kernels import mark_samples
 
+    check_index_fits(samples, 8 * samples)
     index = np.zeros((samples + 1, 2), np.int32 if len(order) <= limit else np.int64)
     if 2 * len(order) > len(lengths):
         lengths = lengths.copy()  # Random reads are much faster in huge pages than in a mapped file.
@@ -132,6 +136,11 @@ def shuffle_index(
     return index
 
 
+def check_room(samples: int, documents: int = 0) -> None:
+    """Refuse indices of so many samples, and documents over all epochs, if they cannot fit in memory."""
+    check_index_fits(samples, 12 * samples + 4 * documents)
+
+
 def build_indices(
     lengths: np.ndarray,
     documents: Documents,
@@ -143,6 +152,7 @@ def build_indices(
     limit: int = INT32_MAX,
 ) -> dict[str, np.ndarray]:
     """All three, drawn from one generator in Megatron's order. `limit` is where 32 bits run out."""
+    check_room(epochs.samples, epochs.count * len(documents))
     rng = np.random.RandomState(seed)
     order = document_index(documents, epochs.epoch_edges, rng, limit=limit)
     starts = sample_index(lengths, order, seq_length, epochs.samples, extra_token=extra_token, limit=limit)

@@ -1,4 +1,4 @@
-"""Cutting the stream of documents into samples, and finding a sample's pieces again.
+"""Cutting the stream of documents into samples.
 
 The arrays may come from damaged files, so every number is checked before it is used as a subscript.
 """
@@ -43,52 +43,3 @@ def mark_samples(
         index[row, 0], index[row, 1] = len(order) - 1, size - extra if size > 0 else 0
         row += 1
     return row == len(index)
-
-
-@kernel
-def find_pieces(
-    items: np.ndarray,
-    shuffled: np.ndarray,
-    starts: np.ndarray,
-    order: np.ndarray,
-    lengths: np.ndarray,
-    width: int,
-    extra: int,
-) -> tuple[np.ndarray, int]:
-    """Rows of (place in `items`, sequence, offset, length), and the first place that failed, or -1."""
-    total, failed = 0, -1
-    for place in range(len(items)):
-        if not -len(shuffled) <= items[place] < len(shuffled):
-            failed = place
-            break
-        sample = np.int64(shuffled[items[place]])
-        if not (
-            0 <= sample < len(starts) - 1 and 0 <= starts[sample, 0] <= starts[sample + 1, 0] < len(order)
-        ):
-            failed = place
-            break
-        total += starts[sample + 1, 0] - starts[sample, 0] + 1
-    pieces = np.empty((total, 4), np.int64)
-    if failed >= 0:
-        return pieces, failed
-    row = 0
-    for place in range(len(items)):
-        sample = np.int64(shuffled[items[place]])
-        offset, last, tokens = starts[sample, 1], starts[sample + 1, 0], 0
-        stop = size = 0
-        for at in range(starts[sample, 0], last + 1):
-            sequence = order[at]
-            if not 0 <= sequence < len(lengths):
-                return pieces, place
-            size = lengths[sequence]
-            stop = starts[sample + 1, 1] + extra if at == last and size > 0 else size
-            if not 0 <= offset <= stop <= size:
-                return pieces, place
-            pieces[row, 0], pieces[row, 1] = place, sequence
-            pieces[row, 2], pieces[row, 3] = offset, stop - offset
-            tokens += stop - offset
-            row, offset = row + 1, 0
-        may_be_short = sample == len(starts) - 2 and last == len(order) - 1 and stop == size
-        if tokens > width or (tokens < width and not may_be_short):
-            return pieces, place
-    return pieces, -1

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from indexed.errors import FormatError, OptionError
+from indexed.order.memory import check_index_fits
 from indexed.rng.legacy import shuffle
 
 LONG_DOCUMENTS = ("split", "truncate", "drop")
@@ -68,6 +69,7 @@ def pack(lengths: np.ndarray, size: int, long_documents: str, rng: np.random.Ran
 def window_order(windows: int, num_samples: int | None, rng: np.random.RandomState) -> np.ndarray:
     """Whole epochs, each in its own order, so that a longer run starts as a shorter one does."""
     epochs = max(1, -(-(num_samples or 0) // max(windows, 1)))
+    check_index_fits(epochs * windows, 8 * epochs * windows)
     order = np.tile(np.arange(windows), (epochs, 1))
     for epoch in order:
         shuffle(epoch, rng)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from indexed.errors import FormatError, OptionError
+from indexed.order.memory import check_index_fits
 from indexed.rng.twister import mt19937, mt19937_64
 
 # Megatron leaves out a document that has a longer sentence, whatever the sequence length.
@@ -93,10 +94,8 @@ def _has_long_sentence(firsts: np.ndarray, lasts: np.ndarray, lengths: np.ndarra
 
 
 def _room(count: int, columns: int, dtype: np.dtype) -> np.ndarray:
-    try:
-        return np.empty((count, columns), dtype)
-    except (MemoryError, ValueError):
-        raise OptionError(f"the index of {count:,} samples does not fit in memory: ask for fewer") from None
+    check_index_fits(count, count * columns * dtype.itemsize)
+    return np.empty((count, columns), dtype)
 
 
 def _cut(

@@ -43,7 +43,7 @@ class SampleDataset(ABC):
     @staticmethod
     def splittable_count(data: Data) -> int:
         """How many things a split divides, and the `documents` option picks from."""
-        return len(data.document_indices) - 1
+        return data.document_count
 
     def _position(self, index: int) -> int:
         at, size = operator.index(index), len(self)

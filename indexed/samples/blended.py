@@ -1,7 +1,7 @@
 """Several sample datasets, interleaved in Megatron's order."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from indexed.errors import OptionError
 from indexed.order.blend import Numbers, check_weights, exhaustive_indices, normalized, weighted_indices
 from indexed.samples.base import Item, SampleDataset, whole_number
-from indexed.samples.data import array_digest
+from indexed.samples.data import Data, array_digest, check_room_to_map, warn_of_mixed_tokenizers
 from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
 from indexed.storage.atomic import StrPath
 from indexed.storage.cache import content_key
@@ -48,6 +48,29 @@ def blend_demand(
 ) -> list[int]:
     """How many samples a blend will draw from each dataset. The blend then finds its index cached."""
     return cached_blend(datasets[0], np.array(normalized(weights)), size, cache_dir, mmap)["demand"].tolist()
+
+
+def check_blend(datasets: Sequence[Any]) -> None:
+    """Warn of mixed tokenizers, and refuse more files than this process can map."""
+    data = [one for dataset in datasets for one in _token_data(dataset)]
+    masks = [dataset.mask for dataset in datasets if isinstance(getattr(dataset, "mask", None), Data)]
+    check_room_to_map([*data, *masks])
+    warn_of_mixed_tokenizers(data)
+
+
+def _token_data(dataset: Any) -> Iterator[Data]:
+    """What a sample dataset or a blend reads, under the names that ours and Megatron's have for it."""
+    if isinstance(dataset, Data):
+        yield dataset
+        return
+    attributes = getattr(dataset, "__dict__", {})
+    children = attributes.get("datasets")
+    for child in children if isinstance(children, list | tuple) else ():
+        yield from _token_data(child)
+    for name in ("data", "windows", "dataset", "indexed_dataset"):
+        if name in attributes:
+            yield from _token_data(attributes[name])
+            return
 
 
 @cache
@@ -114,6 +137,7 @@ class BlendedDataset(SampleDataset):
         else:
             check_weights(weights, [f"dataset {number}" for number in range(len(self.datasets))])
             shares, self._size = np.array(normalized(weights)), num_samples
+        check_blend(self.datasets)
         self._indices = cached_blend(self.datasets[0], shares, self._size, cache_dir, mmap)
         for number, (dataset, needed) in enumerate(zip(self.datasets, self.demand.tolist(), strict=True)):
             if len(dataset) < needed:

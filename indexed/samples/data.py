@@ -1,19 +1,15 @@
 """The `data` argument of every sample dataset: opening it, and knowing it by its content."""
 
 import os
-import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
-import xxhash
 
-from indexed.errors import FormatError, IndexedWarning, OptionError
+from indexed.errors import IndexedWarning, OptionError
+from indexed.format.dataset import TokenDataset
 from indexed.format.discovery import find_datasets
 from indexed.format.manifest import manifest_of
 from indexed.format.paths import dataset_prefix
@@ -22,41 +18,56 @@ from indexed.format.sharded import ShardedDataset
 from indexed.format.shards import check_complete
 from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
 from indexed.storage.atomic import StrPath
-from indexed.storage.s3_source import S3Object
-from indexed.storage.source import ByteSource
+from indexed.storage.digests import array_digest, file_digest
+from indexed.storage.mapping import check_room_for_maps
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.recorded import contradicts
 from indexed.tokenizer_identity import MadeWith, TokenizerIdentity, tokenizer_mismatch
 
-Data = MMapIndexedDataset | ShardedDataset
+Data = TokenDataset
 DataLike = Data | StrPath | Sequence[StrPath]
 
-_READ_BYTES = 1 << 20
-# A smaller index is hashed faster than its digest is looked up.
-_REMEMBER_FROM_BYTES = 1 << 22
-# A file this young might be rewritten within one tick of its file system's clock.
-_SETTLED_SECONDS = 2.0
-
-_digests: WeakKeyDictionary[ByteSource, str] = WeakKeyDictionary()
+_file_digest = file_digest
+# How far from the end of the data an EOD is looked for.
+_TAIL_TOKENS = 1 << 16
 
 
 def open_data(data: DataLike, *, mmap: bool = True) -> Data:
     """A dataset as it is, or the one at a prefix. A folder, glob or list is read as if merged."""
-    if isinstance(data, MMapIndexedDataset | ShardedDataset):
+    if isinstance(data, TokenDataset):
         found = data
     else:
         prefixes, names = find_datasets(data), [data] if isinstance(data, str | os.PathLike) else data
         if len(prefixes) == 1 and prefixes[0] not in map(dataset_prefix, names):
             check_complete(prefixes)  # A folder or glob stands for all the shards.
         shards = [MMapIndexedDataset(f"{prefix}.idx", mmap=mmap) for prefix in prefixes]
-        found = shards[0] if len(shards) == 1 else ShardedDataset(shards)
+        if len(shards) == 1:
+            found = shards[0]
+        else:
+            found = ShardedDataset(shards)
+            check_room_to_map([found])
     if found.dtype.kind not in "iu":
         raise OptionError(f"{found.path_prefix} holds {found.dtype}, not token ids")
     return found
 
 
 def shards_of(data: Data) -> list[MMapIndexedDataset]:
-    return data.shards if isinstance(data, ShardedDataset) else [data]
+    return list(data.shards)
+
+
+def check_room_to_map(datasets: Iterable[Data], *, indices: int = 0) -> None:
+    """Files are mapped on first use, so without this a large blend would fail in the middle of a run.
+
+    `indices` is how many cache entries are yet to be mapped as well.
+    """
+    missing = set()
+    for index in (index for data in datasets for index in data.indexes):
+        if index.maps_columns:
+            missing.add(index.idx.missing_map())
+        if index.mmap:
+            missing.add(index.bin.missing_map())
+    if count := len(missing - {None}) + indices:
+        check_room_for_maps(count)
 
 
 def sequence_edges(data: Data) -> np.ndarray:
@@ -69,60 +80,42 @@ def document_edges(data: Data) -> np.ndarray:
 
 
 def recorded_tokenizer(data: Data) -> TokenizerIdentity:
-    """What the manifest says of the tokenizer. No field is known if there is none."""
-    manifest = manifest_of(shards_of(data)[0].index)
-    return manifest.tokenizer if manifest else TokenizerIdentity()
-
-
-def _known_tokenizer(data: Data) -> TokenizerIdentity:
-    with suppress(FormatError):  # Training needs no manifest, so a damaged one must not stop it.
-        return recorded_tokenizer(data)
+    """What the first sound manifest says of the tokenizer. No field is known if there is none."""
+    for index in data.indexes:
+        if manifest := manifest_of(index):
+            return manifest.tokenizer
     return TokenizerIdentity()
 
 
 def checked_tokenizer(tokenizer: Tokenizer, data: Data) -> Tokenizer:
     """`tokenizer`, after a warning if the data was made with another."""
-    if contradicts(tokenizer, recorded := _known_tokenizer(data)):
+    if contradicts(tokenizer, recorded := recorded_tokenizer(data)):
         message = f"{data.path_prefix} was made with {recorded}, but {tokenizer.describe()} was given"
         warnings.warn(message, IndexedWarning, stacklevel=3)
     return tokenizer
 
 
 def warn_of_mixed_tokenizers(datasets: Iterable[Data]) -> None:
-    if mismatch := tokenizer_mismatch(
-        MadeWith(data.path_prefix, _known_tokenizer(data)) for data in datasets
-    ):
+    distinct = list(dict.fromkeys(datasets))
+    made_with = (MadeWith(data.path_prefix, recorded_tokenizer(data)) for data in distinct)
+    if len(distinct) > 1 and (mismatch := tokenizer_mismatch(made_with)):
         warnings.warn(mismatch, IndexedWarning, stacklevel=4)
 
 
-def _hash(source: ByteSource) -> Arrays:
-    digest = xxhash.xxh3_128()
-    for offset in range(0, source.size, _READ_BYTES):
-        digest.update(source.read(offset, min(_READ_BYTES, source.size - offset)).data)
-    source.release()
-    return {"digest": np.frombuffer(digest.digest(), np.uint8)}
-
-
-def _file_digest(source: ByteSource, folders: list[Path]) -> str:
-    if source not in _digests and isinstance(source, S3Object):
-        source.mapped()  # Hashing then reads the local copy.
-        kept = CachedArrays("digest", source.version, partial(_hash, source), folders, mmap=False)
-        _digests[source] = kept["digest"].tobytes().hex()
-    if source not in _digests:
-        status = os.stat(source.path)
-        source.check_unchanged()
-        if source.size < _REMEMBER_FROM_BYTES or time.time() - status.st_ctime < _SETTLED_SECONDS:
-            arrays = _hash(source)
-        else:
-            # The change time catches a copy that kept another file's size and modification time.
-            version = [os.path.realpath(source.path), source.size, status.st_mtime_ns, status.st_ctime_ns]
-            arrays = CachedArrays("digest", version, partial(_hash, source), folders, mmap=False).arrays
-        _digests[source] = arrays["digest"].tobytes().hex()
-    return _digests[source]
-
-
-def array_digest(array: np.ndarray) -> str:
-    return f"{array.dtype.str}:{xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data)}"
+def warn_of_missing_eod(data: Data, eod: int, options: Sequence[str]) -> None:
+    """Warn that these options do nothing if the manifest says that no EOD was appended."""
+    shard = data.shards[0]
+    manifest = manifest_of(shard.indexes[0])
+    if manifest is None or manifest.options.get("append_eod", True):
+        return
+    # A chat template, the tokenizer or the text itself may have supplied one.
+    count = min(shard.token_count, _TAIL_TOKENS)
+    if not (shard.read(shard.token_count - count, count) == eod).any():
+        message = (
+            f"{data.path_prefix} was made without an EOD after each document, so there is none for "
+            f"{' and '.join(f'`{name}`' for name in options)} to act on: preprocess it with `append_eod=True`"
+        )
+        warnings.warn(message, IndexedWarning, stacklevel=3)
 
 
 def cached_indices(
@@ -130,8 +123,20 @@ def cached_indices(
 ) -> CachedArrays:
     """`build()`, which must depend on nothing but the index of `data` and `options`, as JSON."""
     folders = cache_folders(cache_dir, data.path_prefix)
-    content = [_file_digest(shard.index.idx, folders) for shard in shards_of(data)]
-    for shard in shards_of(data):
+    content = [file_digest(index.idx, folders) for index in data.indexes]
+    for shard in data.shards:
         if shard.chosen_documents is not None:
             content.append(array_digest(shard.chosen_documents))
-    return CachedArrays(kind, [content, options], build, folders, mmap=shards_of(data)[0].index.maps_columns)
+    checked_build = partial(_build_from_same_data, data, build)
+    return CachedArrays(kind, [content, options], checked_build, folders, mmap=data.indexes[0].maps_columns)
+
+
+def _build_from_same_data(data: Data, build: Callable[[], Arrays]) -> Arrays:
+    """A mapped index that is overwritten in place changes under us, and must not reach the old key."""
+    local_files = [index.idx for index in data.indexes if not index.is_remote]
+    for file in local_files:
+        file.check_unchanged()
+    arrays = build()
+    for file in local_files:
+        file.check_unchanged()
+    return arrays

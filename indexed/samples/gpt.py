@@ -8,7 +8,14 @@ import numpy as np
 from indexed.errors import IndexedWarning, OptionError
 from indexed.order.gpt import Documents
 from indexed.samples.base import Item, SampleDataset, whole_number
-from indexed.samples.data import Data, DataLike, checked_tokenizer, open_data, recorded_tokenizer
+from indexed.samples.data import (
+    Data,
+    DataLike,
+    checked_tokenizer,
+    open_data,
+    recorded_tokenizer,
+    warn_of_missing_eod,
+)
 from indexed.samples.gpt_fim import check_rate, fim_rule
 from indexed.samples.gpt_items import ItemMaker
 from indexed.samples.windows import Windows
@@ -87,6 +94,13 @@ class GPTDataset(SampleDataset):
         if fim_rate or reset_position_ids or reset_attention_mask or eod_mask_loss:
             loaded = None if tokenizer is None else checked_tokenizer(load_tokenizer(tokenizer), self.data)
             eod = _find_eod(self.data, loaded) if eod is None else whole_number("eod", eod, at_least=0)
+            given = {
+                "reset_position_ids": reset_position_ids,
+                "reset_attention_mask": reset_attention_mask,
+                "eod_mask_loss": eod_mask_loss,
+            }
+            if any(given.values()):
+                warn_of_missing_eod(self.data, eod, [name for name in given if given[name]])
             if fim_rate and loaded is not None:
                 self._fim = fim_rule(loaded, fim_tokens, eod=eod, rate=fim_rate, spm_rate=fim_spm_rate)
         self._maker = ItemMaker(

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexed.errors import FormatError
-from indexed.format.reader import MMapIndexedDataset
+from indexed.format.dataset import TokenDataset
+from indexed.format.pieces import PieceReader
 from indexed.order.gpt import read_only
 
 Indices = Sequence[int] | np.ndarray
@@ -25,10 +26,6 @@ class WindowReader:
     def __init__(
         self, data: Any, indices: Mapping[str, np.ndarray], *, seq_length: int, extra_token: bool
     ) -> None:
-        from indexed.order.gpt_kernels import find_pieces
-        from indexed.samples.gpt_kernels import copy_pieces
-
-        self._find, self._copy = find_pieces, copy_pieces
         self._data, self._count = data, len(indices["shuffle_index"])
         self._width = seq_length + extra_token
         if indices["sample_index"].shape[1:] != (2,):
@@ -36,10 +33,11 @@ class WindowReader:
                 f"a sample index has two columns, not the shape {indices['sample_index'].shape}"
             )
         tables = [indices[f"{name}_index"] for name in ("shuffle", "sample", "document")]
-        self._layout = (*map(read_only, [*tables, data.sequence_lengths]), self._width, int(extra_token))
-        self._mapped = None
-        if getattr(data.get, "__func__", None) is MMapIndexedDataset.get and data.tokens is not None:
-            self._mapped = read_only(data.sequence_pointers), read_only(data.tokens)
+        self._layout = (*map(read_only, tables), self._width, int(extra_token))
+        if isinstance(data, TokenDataset):
+            self._reader = PieceReader(data.shards, is_mapped=data.is_mapped)
+        else:
+            self._reader = PieceReader([data], is_mapped=False)
 
     def pieces(self, indices: Indices) -> np.ndarray:
         """`Batch.pieces`, without reading a token."""
@@ -47,25 +45,17 @@ class WindowReader:
             items = np.fromiter(map(operator.index, indices), np.int64, len(indices))
         except OverflowError:
             raise IndexError(f"there is no sample {max(indices, key=abs)} among {self._count}") from None
-        pieces, failed = self._find(items, *self._layout)
+        pieces, failed = self._reader.find_windows(items, self._layout)
         if failed < 0:
             return pieces
         if not -self._count <= items[failed] < self._count:
             raise IndexError(f"there is no sample {items[failed]} among {self._count}")
-        raise self._damaged(f"the indices of sample {items[failed]} do not fit it: delete the cached indices")
+        raise FormatError(
+            f"cannot read {getattr(self._data, 'path_prefix', 'the dataset')}: "
+            f"the indices of sample {items[failed]} do not fit it: delete the cached indices"
+        )
 
     def batch(self, indices: Indices) -> Batch:
         pieces = self.pieces(indices)
-        tokens, filled = np.empty((len(indices), self._width), np.int64), np.empty(len(indices), np.int64)
-        if self._mapped is None:
-            tokens[:], filled[:] = 0, 0
-            for row, sequence, offset, length in pieces.tolist():
-                start = filled.item(row)
-                tokens[row, start : start + length] = self._data.get(sequence, offset, length)
-                filled[row] = start + length
-        elif not self._copy(tokens, filled, pieces, *self._mapped):
-            raise self._damaged("its index is damaged, and points outside its tokens")
+        tokens, filled = self._reader.read(self._data, pieces, len(indices), self._width)
         return tuple.__new__(Batch, (tokens, filled, pieces))  # Saves a call in Python.
-
-    def _damaged(self, cause: str) -> FormatError:
-        return FormatError(f"cannot read {getattr(self._data, 'path_prefix', 'the dataset')}: {cause}")

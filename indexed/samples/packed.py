@@ -9,7 +9,7 @@ from indexed.errors import FormatError, OptionError
 from indexed.format.masks import find_masks
 from indexed.order.packing import PackingCounts, pack, window_order
 from indexed.samples.base import Item, SampleDataset, whole_number
-from indexed.samples.data import Data, DataLike, cached_indices, document_edges, open_data, shards_of
+from indexed.samples.data import Data, DataLike, cached_indices, document_edges, open_data
 from indexed.samples.sentences import Documents, checked_documents
 from indexed.samples.windows import describe_documents
 from indexed.storage.array_cache import Arrays
@@ -41,12 +41,13 @@ def pack_documents(data: Data, documents: Documents, options: dict[str, Any]) ->
 
 
 def _open_mask(data: Data) -> Data | None:
-    masks = find_masks([shard.index for shard in shards_of(data)])
+    masks = find_masks(data.indexes)
     if not masks:
         return None
     mask = open_data([f"{each.prefix}.idx" for each in masks], mmap=data.mmap)
-    if not np.array_equal(mask.sequence_lengths, data.sequence_lengths):
-        raise FormatError(f"{mask.path_prefix} has other lengths than its tokens: make both again")
+    for own, tokens in zip(mask.shards, data.shards, strict=True):
+        if not np.array_equal(own.sequence_lengths, tokens.sequence_lengths):
+            raise FormatError(f"{own.path_prefix} has other lengths than its tokens: make both again")
     return mask
 
 

@@ -86,7 +86,7 @@ class SentenceDataset(SampleDataset):
         at = self._position(index)
         first, end, target = self.sample_index[at].tolist()
         seed = self.seed + at
-        sentences = [self.data[number] for number in range(first, end)]
+        sentences = self.data.read_sequences(first, end)
         return sentences, target, mt19937(seed), mt19937(~seed) if self.masking.permutation else None
 
 
@@ -134,8 +134,8 @@ def _build(data: Data, documents: Documents, options: dict[str, Any]) -> Arrays:
         cause = "they are all empty. Check the text key that the data was made with"
     elif most < options["min_sentences"]:
         cause = (
-            "none has two sentences to pair. Preprocess with --split-sentences, "
-            "or pass classification_head=False (Megatron's --bert-no-binary-head)"
+            "none has two sentences to pair. Preprocess with `split_sentences=True`, "
+            "or pass `classification_head=False` (Megatron's --bert-no-binary-head)"
         )
     else:
         cause = (

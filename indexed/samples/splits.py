@@ -15,7 +15,7 @@ from indexed.order.split import SPLIT_NAMES
 from indexed.order.split_plan import Part, SplitPlan, plan_own_split, plan_shared_splits
 from indexed.samples.base import SampleDataset, whole_number
 from indexed.samples.blended import BlendedDataset, blend_demand
-from indexed.samples.data import Data, DataLike, open_data, warn_of_mixed_tokenizers
+from indexed.samples.data import Data, DataLike, check_room_to_map, open_data, warn_of_mixed_tokenizers
 from indexed.storage.atomic import StrPath
 
 Blend = DataLike | Sequence[DataLike] | Mapping[Any, float]
@@ -56,7 +56,10 @@ def build_splits(
     if "documents" in options:
         raise OptionError("build_splits chooses the documents itself: use split, not documents")
     plans = plan_splits(dataset_class, data, split=split, num_samples=num_samples, mmap=mmap)
-    warn_of_mixed_tokenizers(dict.fromkeys(one for _, sources in filter(None, plans) for one in sources.data))
+    used = [planned.sources for planned in plans if planned is not None]
+    data_of_all = [one for sources in used for one in sources.data]
+    check_room_to_map(data_of_all, indices=sum(one.mmap for one in data_of_all))
+    warn_of_mixed_tokenizers(sources.data[0] for sources in used)  # Each blend compares its own datasets.
     train, valid, test = (
         planned and build_split(dataset_class, *planned, cache_dir, mmap, options) for planned in plans
     )

@@ -3,14 +3,12 @@
 Any process may build an entry. Correctness rests on the final rename; the lock only saves work.
 """
 
-import errno
-import fcntl
 import logging
 import os
-import time
+import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,14 +18,13 @@ import numpy as np
 from indexed.errors import FormatError
 from indexed.storage.array_file import read_arrays, write_arrays
 from indexed.storage.atomic import StrPath, check_local
+from indexed.storage.build_lock import turn_to_build
 from indexed.storage.cache import content_key, user_cache_dir
 from indexed.storage.source import ChangedError
 
 log = logging.getLogger(__name__)
 
 FOLDER_BESIDE_DATA = "indexed-cache"
-# After this long, a builder that holds the lock is taken to be stuck.
-PATIENCE_SECONDS = 600.0
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -37,46 +34,31 @@ def cache_folders(cache_dir: StrPath | None, data_prefix: str | None = None) -> 
     chosen = []
     if cache_dir is not None:
         check_local(cache_dir)
-        chosen.append(Path(cache_dir).expanduser().absolute())
+        chosen.append(Path(os.path.expanduser(cache_dir)).absolute())
     elif data_prefix is not None and "://" not in data_prefix:
-        chosen.append(Path(data_prefix).absolute().with_name(FOLDER_BESIDE_DATA))
+        chosen.append(Path(os.path.expanduser(data_prefix)).absolute().with_name(FOLDER_BESIDE_DATA))
     return [*chosen, user_cache_dir() / "indices"]
 
 
-@contextmanager
-def turn_to_build(path: Path) -> Iterator[None]:
-    lock = path.with_suffix(".lock")
-    with open(lock, "ab") as file:
-        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.001
-        while time.monotonic() < deadline and not path.exists():
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno not in (errno.EAGAIN, errno.EACCES):
-                    break  # This file system has no locks.
-                time.sleep(pause := min(2 * pause, 0.5))
-            else:
-                # A builder that was killed has left its staged file's name here.
-                if staged := lock.read_text():
-                    path.with_name(Path(staged).name).unlink(missing_ok=True)
-                break
-        try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)
-
-
 def _store(path: Path, arrays: Arrays) -> None:
-    staged = path.with_suffix(f".{uuid.uuid4().hex}.staged")
-    path.with_suffix(".lock").write_text(staged.name)
+    """Each builder stages its file in one folder. The first to finish removes what the others left."""
+    folder = path.with_suffix(".staged")
+    staged = folder / uuid.uuid4().hex
     try:
+        folder.mkdir(exist_ok=True)
         with open(staged, "wb") as file:
             write_arrays(file, arrays)
             file.flush()
             os.fsync(file.fileno())
         os.replace(staged, path)
+    except (FileNotFoundError, FileExistsError):
+        if not path.exists():
+            raise
     finally:
-        staged.unlink(missing_ok=True)
+        with suppress(OSError):
+            staged.unlink(missing_ok=True)
+            folder.rmdir()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 class CachedArrays:

@@ -12,6 +12,7 @@ import numpy as np
 from indexed.errors import FormatError, MissingFileError, OptionError
 from indexed.storage import s3
 from indexed.storage.atomic import StrPath, atomic_write
+from indexed.storage.build_lock import turn_to_build
 from indexed.storage.cache import content_key, user_cache_dir
 from indexed.storage.mapping import map_bytes
 
@@ -22,12 +23,14 @@ _RANGES_AT_ONCE = 8
 class S3Object:
     """A `ByteSource`. Every request names the version that was there at opening."""
 
+    digest: str | None = None
+
     def __init__(self, path: str, cache_dir: StrPath | None = None) -> None:
         if (status := s3.status_of(path)) is None:
             raise MissingFileError(f"{path} does not exist")
         self.path, self.size, self.status = path, status.size, status
         self.version = content_key([s3.address(path), status.size, status.etag])
-        folder = user_cache_dir() / "objects" if cache_dir is None else Path(cache_dir).expanduser()
+        folder = user_cache_dir() / "objects" if cache_dir is None else Path(os.path.expanduser(cache_dir))
         self._copy = folder.absolute() / self.version
         self._map: np.ndarray | None = None
 
@@ -51,6 +54,9 @@ class S3Object:
                     "set INDEXED_CACHE_DIR to a folder with room"
                 ) from error
         return self._map
+
+    def missing_map(self) -> object | None:
+        return self.version if self._map is None else None
 
     def has_copy(self) -> bool:
         return os.path.isfile(self._copy)
@@ -89,8 +95,6 @@ class S3Object:
     def _map_copy(self) -> np.ndarray:
         if (found := self._map_if_whole()) is not None:
             return found
-        from indexed.storage.array_cache import turn_to_build  # That module reads through this one.
-
         self._copy.parent.mkdir(parents=True, exist_ok=True)
         with turn_to_build(self._copy):
             if (found := self._map_if_whole()) is not None:

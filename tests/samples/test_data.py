@@ -9,8 +9,8 @@ import indexed
 from indexed.curriculum import analyze
 from indexed.errors import IndexedWarning, OptionError
 from indexed.retro import Project
-from indexed.samples import data as data_module
 from indexed.samples.data import cached_indices, open_data
+from indexed.storage import digests
 from tests import models
 from tests.commands import write_jsonl
 from tests.datasets import write_dataset
@@ -51,10 +51,12 @@ def test_the_key_follows_the_content_and_not_the_path(tmp_path):
 
 
 def test_a_large_index_is_hashed_once_unless_it_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(data_module, "_REMEMBER_FROM_BYTES", 0)
-    monkeypatch.setattr(data_module, "_SETTLED_SECONDS", -1)
-    hashed, plain_hash = [], data_module._hash
-    monkeypatch.setattr(data_module, "_hash", lambda source: hashed.append(1) or plain_hash(source))
+    monkeypatch.setattr(digests, "_REMEMBER_FROM_BYTES", 0)
+    monkeypatch.setattr(digests, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr("indexed.storage.file_identity.HASHED_WHOLE_BYTES", 0)
+    monkeypatch.setattr("indexed.storage.file_identity._SAMPLE_BYTES", 2)
+    hashed, plain_hash = [], digests._hash
+    monkeypatch.setattr(digests, "_hash", lambda source: hashed.append(1) or plain_hash(source))
     prefix = write_dataset(tmp_path / "a", [[[1, 2]], [[3]]])
     first, before = key(prefix), os.stat(f"{prefix}.idx")
     assert (key(prefix), len(hashed)) == (first, 1)

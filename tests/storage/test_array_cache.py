@@ -5,12 +5,12 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from subprocess import Popen
+from subprocess import PIPE, Popen
 
 import numpy as np
 import pytest
 
-from indexed.storage import array_cache
+from indexed.storage import build_lock
 from indexed.storage.array_cache import CachedArrays, cache_folders
 from indexed.storage.source import open_source
 from tests.commands import run, wait_until
@@ -79,6 +79,33 @@ def test_builders_at_once(load, monkeypatch, tmp_path, has_locks):
     assert len(list((tmp_path / "cache").glob("*.arrays"))) == 1
 
 
+RANK = """
+import os, pathlib, sys, numpy
+from indexed.storage.array_cache import CachedArrays
+root = pathlib.Path(sys.argv[1])
+def build():
+    with open(root / "builds", "a") as file:
+        file.write("x")
+    return {"a": numpy.zeros(9)}
+print(flush=True)
+sys.stdin.read()
+for number in range(100):
+    CachedArrays("test", number, build, [root / "cache", root / "fallback"])
+"""
+
+
+def test_six_ranks_build_each_entry_once_and_in_the_first_folder(tmp_path):
+    ranks = [Popen([sys.executable, "-c", RANK, tmp_path], stdin=PIPE, stdout=PIPE) for _ in range(6)]
+    for rank in ranks:
+        rank.stdout.readline()
+    for rank in ranks:
+        rank.stdin.close()
+    assert [rank.wait() for rank in ranks] == [0] * 6
+    assert len((tmp_path / "builds").read_text()) == 100
+    assert [path.suffix for path in (tmp_path / "cache").iterdir()] == [".arrays"] * 100
+    assert not (tmp_path / "fallback").exists()
+
+
 def test_an_entry_that_is_replaced_while_it_is_opened_is_kept(load, monkeypatch, tmp_path):
     load()
     (entry,) = (tmp_path / "cache").iterdir()
@@ -110,7 +137,7 @@ def test_a_killed_builder_leaves_nothing_that_lasts(load, tmp_path):
 
 
 def test_a_stuck_builder_is_not_waited_for_forever(load, tmp_path, monkeypatch):
-    monkeypatch.setattr(array_cache, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(build_lock, "PATIENCE_SECONDS", 0.1)
     with Popen([sys.executable, "-c", BUILDER, tmp_path / "cache", "SIGSTOP"]) as builder:
         try:
             wait_until(lambda: list(tmp_path.glob("cache/*.staged")))

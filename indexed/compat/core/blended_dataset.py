@@ -12,7 +12,7 @@ from indexed.compat.core.gpt_dataset import GPTDataset
 from indexed.compat.core.megatron_dataset import describe
 from indexed.errors import OptionError
 from indexed.order.blend import check_weights, normalized
-from indexed.samples.blended import cached_blend, gather
+from indexed.samples.blended import cached_blend, check_blend, gather
 from indexed.storage.array_cache import CachedArrays
 
 
@@ -31,6 +31,7 @@ class BlendedDataset(torch.utils.data.Dataset):
             raise OptionError("a blend needs one or more datasets, all of the same class and split")
         if size is None and any(weight % 1 for weight in weights):
             raise OptionError(f"the weights {weights} are not counts of samples: give the blend a size")
+        check_blend(datasets)
         self.datasets, self.size, self.config = datasets, size, config
         self.split = datasets[0].index_split
         self.weights = weights if size is None else normalized(weights)

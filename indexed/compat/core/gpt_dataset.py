@@ -16,11 +16,15 @@ from indexed.compat.core.indexed_dataset import IndexedDataset, ObjectStorageCon
 from indexed.compat.core.megatron_dataset import MegatronDataset, as_range
 from indexed.compat.core.utils import Split
 from indexed.errors import OptionError
+from indexed.format.dataset import TokenDataset
 from indexed.order.gpt import count_tokens, plan_epochs
 from indexed.samples.base import whole_number
+from indexed.samples.data import warn_of_missing_eod
 from indexed.samples.gpt_items import ItemMaker
 from indexed.samples.gpt_reader import WindowReader
 from indexed.storage.array_cache import CachedArrays
+
+_NEED_AN_EOD = ("reset_position_ids", "reset_attention_mask", "eod_mask_loss")
 
 
 def _index_property(name: str) -> Any:
@@ -54,6 +58,9 @@ class GPTDataset(MegatronDataset):
         config: GPTDatasetConfig,
     ) -> None:
         super().__init__(indexed_dataset, dataset_path, indexed_indices, num_samples, index_split, config)
+        given = [name for name in _NEED_AN_EOD if getattr(config, name, False)]
+        if given and isinstance(indexed_dataset, TokenDataset):
+            warn_of_missing_eod(indexed_dataset, config.tokenizer.eod, given)
         indices = self._build_document_sample_shuffle_indices()
         self.document_index, self.sample_index, self.shuffle_index = indices
 

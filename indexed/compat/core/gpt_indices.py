@@ -1,5 +1,6 @@
 """The three indices of a GPT split, kept in our own cache."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from indexed.compat.core.indexed_dataset import IndexedDataset
 from indexed.errors import OptionError
+from indexed.format.sharded import ShardedDataset
 from indexed.order.gpt import Documents, build_indices, count_tokens, plan_epochs
 from indexed.samples.data import array_digest, cached_indices
 from indexed.samples.windows import describe_documents
 from indexed.storage.array_cache import Arrays, CachedArrays, cache_folders
+from indexed.storage.source import ChangedError
 
 NAMES = ("document_index", "sample_index", "shuffle_index")
 
@@ -36,8 +39,19 @@ def open_indices(
     """`options` are those of `plan_epochs`. `data` needs only `sequence_lengths`."""
     description = [describe_documents(documents), seed, options]
     build = partial(_build, data, documents, seed, options)
-    if type(data) is IndexedDataset:
+    if type(data) in (IndexedDataset, ShardedDataset):
         return cached_indices("core-gpt", data, description, build, cache_dir)
     prefix = getattr(data, "path_prefix", None)
     folders = cache_folders(cache_dir, prefix) if cache_dir or prefix else []
-    return CachedArrays("core-gpt", [array_digest(data.sequence_lengths), description], build, folders)
+    digest = array_digest(data.sequence_lengths)
+    return CachedArrays(
+        "core-gpt", [digest, description], partial(_build_if_same, data, digest, build), folders
+    )
+
+
+def _build_if_same(data: Any, digest: str, build: Callable[[], Arrays]) -> Arrays:
+    """A worker may build long after the key was made, from a class that does not check its own files."""
+    if array_digest(data.sequence_lengths) != digest:
+        name = getattr(data, "path_prefix", "the dataset")
+        raise ChangedError(f"{name} was changed after it was opened: open it again")
+    return build()

@@ -18,6 +18,7 @@ from indexed.format.paths import PinnedUrl, dataset_exists
 from indexed.format.paths import bin_path as _bin_path
 from indexed.format.paths import idx_path as _idx_path
 from indexed.format.reader import MMapIndexedDataset
+from indexed.storage.places import absolute
 from indexed.storage.s3 import is_url
 from indexed.storage.source import open_source
 
@@ -85,7 +86,7 @@ class _IndexReader(Index):
     ) -> None:
         super().__init__(idx_path, mmap=mmap)
         if multimodal and len(self) and not self.has_modes:
-            raise OptionError(f"{idx_path} has no modes: open it without multimodal=True")
+            raise OptionError(f"{idx_path} has no modes: open it without `multimodal=True`")
         self.multimodal, self.sequence_count, self.dtype_size = (
             multimodal,
             len(self),
@@ -102,6 +103,12 @@ class _IndexReader(Index):
         """Megatron counts the edges, of which there is one more."""
         return super().document_count + 1
 
+    def as_index(self) -> Index:
+        """The same open files, with the documents counted as the rest of this package counts them."""
+        index = Index.__new__(Index)
+        vars(index).update(vars(self))
+        return index
+
     def __getitem__(self, idx: int) -> tuple[Any, Any, Any]:
         modes = self.sequence_modes if self.multimodal else None
         return self.sequence_pointers[idx], self.sequence_lengths[idx], None if modes is None else modes[idx]
@@ -109,7 +116,7 @@ class _IndexReader(Index):
 
 class _BinReader:
     def __init__(self, bin_path: str, object_storage_config: Any = None) -> None:
-        self._source = open_source(bin_path)
+        self._source = open_source(absolute(bin_path), retry=True)
 
     def read(self, dtype: type, count: int, offset: int) -> np.ndarray:
         """`count` tokens from the byte `offset`."""
@@ -154,8 +161,7 @@ class IndexedDataset(MMapIndexedDataset, torch.utils.data.Dataset):
         sequences_per_dataset: tuple[int, int] | None = None,
         dtype_code: int | None = None,
     ) -> None:
-        for opened_before in ("tokens", "_plain_views", "bin_reader"):
-            self.__dict__.pop(opened_before, None)
+        vars(self).pop("bin_reader", None)
         path = get_idx_path(_with_cache(path_prefix, object_storage_config))
         index = _IndexReader(path, multimodal, sequences_per_dataset, mmap=mmap or is_url(path))
         self._attach(index, os.fspath(path_prefix))
@@ -165,12 +171,18 @@ class IndexedDataset(MMapIndexedDataset, torch.utils.data.Dataset):
 
     def __getstate__(self) -> tuple:
         options = self.multimodal, self.mmap, self.object_storage_config, self.fast_cache_load
-        counts = len(self), self.index.document_count  # These refuse a file that was replaced meanwhile.
-        return (self.index.prefix, *options, counts, self.dtype_code), self.path_prefix, self.chosen_documents
+        counts = len(self), self.index.document_count
+        arguments = (self.index.prefix, *options, counts, self.dtype_code)
+        return arguments, self.path_prefix, self.chosen_documents, self.index.identities()
 
     def __setstate__(self, state: tuple) -> None:
         self.initialize(*state[0])
-        self.path_prefix, self.chosen_documents = state[1:]
+        self.path_prefix, self.chosen_documents = state[1:3]
+        self.index.require(state[3] if len(state) > 3 else [])  # Release 0.1.0 kept only the counts.
+
+    @property
+    def indexes(self) -> list[Index]:
+        return [self.index.as_index() if isinstance(self.index, _IndexReader) else self.index]
 
     @cached_property
     def bin_reader(self) -> _BinReader:
@@ -180,7 +192,7 @@ class IndexedDataset(MMapIndexedDataset, torch.utils.data.Dataset):
 
     @staticmethod
     def exists(path_prefix: Any) -> bool:
-        return dataset_exists(path_prefix)
+        return dataset_exists(absolute(path_prefix))
 
 
 class IndexedDatasetBuilder(MMapIndexedDatasetBuilder):

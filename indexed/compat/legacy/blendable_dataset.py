@@ -12,7 +12,7 @@ from indexed.order.blend import Numbers, check_weights, normalized
 from indexed.order.blend_spec import BlendSpec, parse_blend
 from indexed.order.split_plan import plan_split
 from indexed.samples.base import Item, whole_number
-from indexed.samples.blended import cached_legacy_blend, gather
+from indexed.samples.blended import cached_legacy_blend, check_blend, gather
 from indexed.storage.atomic import StrPath
 
 
@@ -36,6 +36,7 @@ class BlendableDataset(Dataset):
             raise OptionError(
                 f"{len(datasets)} datasets need a weight each, none negative and one above 0, not {given}"
             )
+        check_blend(datasets)
         self.datasets = datasets
         self._lengths = np.array([max(len(dataset), 1) for dataset in datasets])
         size = sum(map(len, datasets)) if size is None else size

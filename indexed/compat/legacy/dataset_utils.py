@@ -69,7 +69,7 @@ def get_indexed_dataset_(data_prefix: str, data_impl: str, skip_warmup: bool) ->
     if (covered := data.doc_idx[-1]) != len(data):
         raise FormatError(
             f"the documents of {data_prefix} cover {covered} of its {len(data)} sentences: "
-            "preprocess it again, with --split-sentences"
+            "preprocess it again, with `split_sentences=True`"
         )
     return data
 

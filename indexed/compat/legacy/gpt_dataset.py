@@ -21,6 +21,7 @@ from indexed.compat.legacy.indexed_dataset import make_dataset as make_indexed_d
 from indexed.compat.legacy.yuan_fim import YuanFIM
 from indexed.errors import MissingFileError, OptionError
 from indexed.format.reader import MMapIndexedDataset
+from indexed.format.sharded import ShardedDataset
 from indexed.order.gpt import Documents, Epochs, build_indices, count_tokens, plan_epochs
 from indexed.order.split import SPLIT_NAMES
 from indexed.samples.base import Item
@@ -147,6 +148,8 @@ class GPTDataset(Dataset):
 
 def _inherits(data: Any, *names: str) -> bool:
     """Whether `data` is our reader as far as these attributes go, so that its files may be read directly."""
+    if type(data) is ShardedDataset:
+        return True
     return isinstance(data, MMapIndexedDataset) and all(
         getattr(type(data), name) is getattr(MMapIndexedDataset, name) for name in names
     )

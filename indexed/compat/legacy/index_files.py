@@ -1,6 +1,7 @@
 """Megatron-DeepSpeed's `--train-*-path` arguments, which pin the order of training samples to files."""
 
 from collections.abc import Mapping
+from os.path import expanduser
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ def named_files(data_prefix: StrPath, data_cache_path: StrPath | None) -> dict[s
     files = {}
     for table in (*TABLES, "desc"):
         if name := host.argument(f"train_{table}_path"):
-            places = [Path(folder, name).absolute() for folder in folders]
+            places = [Path(expanduser(folder), expanduser(name)).absolute() for folder in folders]
             files[table] = next(filter(Path.is_file, places), places[-1])
     return files
 

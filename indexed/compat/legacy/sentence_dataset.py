@@ -54,6 +54,7 @@ def get_samples_mapping(
     )
     if path is None:
         return build()
+    path = os.path.expanduser(path)
     if not os.path.isfile(path):
         rows = np.asarray(build())
         with atomic_write(path) as file:
