@@ -6,6 +6,7 @@ changed, and hashes of some or all of its bytes then decide. docs/format.md stat
 
 import os
 import socket
+from operator import attrgetter
 from typing import NamedTuple
 
 import xxhash
@@ -14,6 +15,7 @@ HASHED_WHOLE_BYTES = 1 << 18
 _SAMPLES = 16
 _SAMPLE_BYTES = 1 << 12
 _READ_BYTES = 1 << 20
+_STATUS_FIELDS = attrgetter("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class Status(NamedTuple):
@@ -25,8 +27,8 @@ class Status(NamedTuple):
 
     @classmethod
     def of(cls, descriptor: int) -> "Status":
-        found = os.fstat(descriptor)
-        return cls(found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        # Every unmapped read comes here, and this saves a call in Python.
+        return tuple.__new__(cls, _STATUS_FIELDS(os.fstat(descriptor)))
 
 
 class FileIdentity(NamedTuple):

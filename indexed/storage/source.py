@@ -198,7 +198,7 @@ class LocalFile:
         descriptor = _open_files.pop(self._key, None) or self._open()
         result = np.empty(count, np.uint8)
         done = 0
-        while done < count and (got := os.preadv(descriptor.number, [result[done:].data], offset + done)):
+        while done < count and (got := os.preadv(descriptor.number, [result.data[done:]], offset + done)):
             done += got
         if done < count:
             raise self._changed()

@@ -161,7 +161,7 @@ class IndexedDataset(MMapIndexedDataset, torch.utils.data.Dataset):
         sequences_per_dataset: tuple[int, int] | None = None,
         dtype_code: int | None = None,
     ) -> None:
-        vars(self).pop("bin_reader", None)
+        self.__dict__.pop("bin_reader", None)
         path = get_idx_path(_with_cache(path_prefix, object_storage_config))
         index = _IndexReader(path, multimodal, sequences_per_dataset, mmap=mmap or is_url(path))
         self._attach(index, os.fspath(path_prefix))
