@@ -7,10 +7,9 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 from indexed.cli.parser import Parser
-from indexed.cli.spelling import FlagSpelling, spelling_flags
+from indexed.cli.spelling import FlagSpelling, use_spelling
 from indexed.cli.terminal import tell
 from indexed.errors import IndexedError
 from indexed.version import __version__
@@ -37,7 +36,7 @@ class _Notes(logging.Handler):
         tell(record.getMessage())
 
 
-def _run(argv: list[str], until_exit: ExitStack) -> int:
+def _run(argv: list[str]) -> int:
     parser = Parser(prog="indexed", description="Megatron's .bin/.idx files and samples.")
     parser.add_argument("--version", action="version", version=f"indexed {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -46,8 +45,7 @@ def _run(argv: list[str], until_exit: ExitStack) -> int:
         if argv[:1] == [name]:
             module = importlib.import_module(f"indexed.cli.{name}")
             module.add_flags(subparser)
-            spelling = FlagSpelling(subparser, getattr(module, "FLAG_ALIASES", {}))
-            until_exit.enter_context(spelling_flags(spelling))
+            use_spelling(FlagSpelling(subparser, getattr(module, "FLAG_ALIASES", {})))
             return module.run(subparser.parse_args(argv[1:])) or 0
     parser.parse_args(argv or ["--help"])
     return 2
@@ -59,12 +57,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger, notes = logging.getLogger("indexed"), _Notes()
     logger.setLevel(logging.INFO)
     logger.addHandler(notes)
-    until_exit = ExitStack()
-    until_exit.callback(logger.removeHandler, notes)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
-            return _run(list(sys.argv[1:] if argv is None else argv), until_exit)
+            return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -76,4 +72,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell("Interrupted.")
         return 130
     finally:
-        until_exit.close()
+        logger.removeHandler(notes)
+        use_spelling(None)

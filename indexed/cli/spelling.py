@@ -8,8 +8,7 @@ import argparse
 import ast
 import re
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 from indexed.errors import with_flags
 
@@ -60,24 +59,19 @@ def _shell_words(value: str) -> str:
 
 
 # Warnings and log lines reach the terminal from any thread, with no way to pass the command along.
-_running: list[FlagSpelling] = []
+_running: FlagSpelling | None = None
 
 
-@contextmanager
-def spelling_flags(spelling: FlagSpelling) -> Iterator[None]:
-    """Within this block, `respelled` uses the flags of one command."""
-    _running.append(spelling)
-    try:
-        yield
-    finally:
-        _running.pop()
+def use_spelling(spelling: FlagSpelling | None) -> None:
+    """From now on `respelled` uses this command's flags, or with None changes nothing."""
+    global _running
+    _running = spelling
 
 
 def respelled(message: str) -> str:
     """An error, warning or note in terms of the running command's flags. Never pass it a document."""
-    if not _running:
+    if (spelling := _running) is None:
         return message
-    spelling = _running[-1]
     return _OPTION_OR_QUOTED.sub(
         lambda found: with_flags(found[0], spelling) if found[1] else found[0], message
     )

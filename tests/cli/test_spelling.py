@@ -14,7 +14,7 @@ import indexed
 from indexed.audit.verifying.verify import verify
 from indexed.cli.main import COMMANDS
 from indexed.cli.parser import Parser
-from indexed.cli.spelling import FlagSpelling, respelled, spelling_flags
+from indexed.cli.spelling import FlagSpelling, respelled, use_spelling
 from tests.commands import ROOT, write_jsonl
 from tests.datasets import write_dataset
 
@@ -22,6 +22,7 @@ from tests.datasets import write_dataset
 FOREIGN_FLAGS = {
     "compat/": "the drop-ins run inside Megatron's training script, whose flags their user passes",
 }
+NOT_ARGUMENTS = {"punkt": "the name of an NLTK data package"}
 # A flag after "Megatron's", and a whole command in backticks, are not advice about this call's arguments.
 ANOTHER_COMMAND = re.compile(r"Megatron's --[\w-]+|`[a-z]+ [^`]*`")
 
@@ -69,7 +70,7 @@ def faults(trees):
                     if "{" in flag or flag.replace("_", "-") in flags:
                         yield f"{path}:{line} names the flag {flag}"
             for name in re.findall(r"`([a-z][a-z0-9_]*)(?:=[^`]+)?`", text):
-                if name not in known:
+                if name not in known and name not in NOT_ARGUMENTS:
                     yield f"{path}:{line} names `{name}`, which is no argument"
 
 
@@ -126,8 +127,10 @@ def test_each_alias_leads_from_a_real_argument_to_a_real_flag(name):
     ],
 )
 def test_an_argument_becomes_only_a_flag_that_the_command_has(name, message, expected):
-    with spelling_flags(FlagSpelling(*command(name))):
-        assert respelled(message) == (expected or message.replace(": `seed`", ": --seed"))
+    use_spelling(FlagSpelling(*command(name)))
+    found = respelled(message)
+    use_spelling(None)
+    assert found == (expected or message.replace(": `seed`", ": --seed"))
     assert respelled(message) == message
 
 

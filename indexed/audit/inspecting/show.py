@@ -13,6 +13,7 @@ import numpy as np
 
 from indexed.audit.sidecars import holds_ids, manifest_and_mask
 from indexed.errors import FormatError, InputError, OptionError
+from indexed.format.dataset import TokenDataset
 from indexed.format.discovery import find_datasets
 from indexed.format.paths import idx_path
 from indexed.format.reader import MMapIndexedDataset
@@ -112,8 +113,8 @@ class Documents:
 
     def __init__(self, name: str) -> None:
         shards = [MMapIndexedDataset(idx_path(prefix)) for prefix in find_datasets(name)]
-        self.data = shards[0] if len(shards) == 1 else ShardedDataset(shards)
-        self.count = sum(shard.index.document_count for shard in shards)
+        self.data: TokenDataset = shards[0] if len(shards) == 1 else ShardedDataset(shards)
+        self.count = self.data.document_count
         self.holds_ids = holds_ids(shards[0].index)
         manifests, masks = zip(*(manifest_and_mask(shard.index) for shard in shards), strict=True)
         self.manifest = manifests[0]
@@ -122,7 +123,7 @@ class Documents:
         self._first_sequences = np.cumsum([0, *map(len, shards)]).tolist()
 
     def read(self, number: int) -> list[StoredSequence]:
-        at, own = self.data.locate_document(number) if isinstance(self.data, ShardedDataset) else (0, number)
+        at, own = self.data.locate_document(number)
         shard, masks = self._shards[at], self._masks[at]
         ids, mask = shard.document(own), None if masks is None else masks.document(own)
         if mask is not None and len(mask) != len(ids):

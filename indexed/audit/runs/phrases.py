@@ -15,7 +15,7 @@ from indexed.audit.runs.sample_layouts import expand_ranges
 from indexed.errors import OptionError
 from indexed.executors.cpus import usable_cpus
 from indexed.format.reader import MMapIndexedDataset
-from indexed.samples.data import Data, document_edges, shards_of
+from indexed.samples.data import Data, document_edges
 from indexed.storage.cache import remembered
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.byte_level import spelled_bytes
@@ -172,7 +172,7 @@ class Phrase:
         found, before, count = [np.empty((0, 2), np.int64)], 0, 0
         pool = ThreadPoolExecutor(min(usable_cpus(), _MAX_THREADS))
         try:
-            for shard in shards_of(data):
+            for shard in data.shards:
                 firsts = range(0, shard.token_count, _SCAN_TOKENS)
                 scan = partial(self._scan, shard, self._rarest_anchor(shard))
                 for first, rows in zip(firsts, pool.map(scan, firsts), strict=True):

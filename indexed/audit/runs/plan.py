@@ -18,7 +18,7 @@ from indexed.order.blend_spec import BlendSpec
 from indexed.order.gpt import count_tokens, plan_epochs
 from indexed.order.packing import PackingCounts
 from indexed.order.split_plan import Part
-from indexed.samples.data import Data, recorded_tokenizer, shards_of
+from indexed.samples.data import Data, recorded_tokenizer
 from indexed.samples.packed import pack_documents
 from indexed.storage.places import resolved
 from indexed.tokenizer_identity import MadeWith, tokenizer_mismatch
@@ -164,7 +164,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def _files(data: Data) -> tuple[str, ...]:
     """The same for any spelling of a path."""
-    return tuple(resolved(shard.index.idx.path) for shard in shards_of(data))
+    return tuple(resolved(index.idx.path) for index in data.indexes)
 
 
 def _repetition(split: Split, train: SplitBudget) -> Iterator[str]:
@@ -217,9 +217,7 @@ def _tokenizers(splits: Sequence[Split]) -> Iterator[str]:
 
 def _ignored_masks(split: Split) -> Iterator[str]:
     listed = zip(split.sources.labels, split.sources.data, strict=True)
-    if masked := [
-        label for label, data in listed if manifest_and_mask(shards_of(data)[0].index)[1] is not None
-    ]:
+    if masked := [label for label, data in listed if manifest_and_mask(data.indexes[0])[1] is not None]:
         yield f"GPT samples ignore the loss mask of {_listed(masked)}: PackedDataset (`packed=True`) uses it"
 
 

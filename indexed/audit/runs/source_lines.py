@@ -12,7 +12,7 @@ from indexed.format.index import Index
 from indexed.format.manifest import Input, Manifest, read_tables
 from indexed.format.origins import UNKNOWN_INPUT, Origins
 from indexed.format.paths import manifest_path
-from indexed.samples.data import Data, shards_of
+from indexed.samples.data import Data
 
 _TABLE_FORMATS = ("parquet", "arrow")
 
@@ -59,7 +59,7 @@ def _open_origins(index: Index, manifest: Manifest) -> Origins:
 
 class SourceLines:
     def __init__(self, data: Data) -> None:
-        self._indices = [shard.index for shard in shards_of(data)]
+        self._indices = data.indexes
         self._first_documents = [0, *accumulate(index.document_count for index in self._indices)]
         self._manifests = [manifest_and_mask(index)[0] for index in self._indices]
         self._origins: dict[int, Origins] = {}

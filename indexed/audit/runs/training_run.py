@@ -15,7 +15,7 @@ from indexed.order.blend_spec import BlendSpec
 from indexed.order.split import SPLIT_NAMES
 from indexed.order.split_plan import Part, SplitPlan
 from indexed.samples.blended import BlendedDataset, cached_blend, cached_legacy_blend
-from indexed.samples.data import Data, cached_indices, open_data, shards_of
+from indexed.samples.data import Data, cached_indices, open_data
 from indexed.samples.gpt import GPTDataset
 from indexed.samples.packed import PackedDataset
 from indexed.samples.splits import Sources, build_split, open_sources, plan_sources
@@ -24,8 +24,8 @@ from indexed.storage.array_cache import Arrays
 
 
 def _check_indices(data: Data) -> Arrays:
-    for shard in shards_of(data):
-        check_lengths(shard.index)
+    for index in data.indexes:
+        check_lengths(index)
     return {}
 
 
