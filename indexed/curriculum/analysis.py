@@ -82,7 +82,7 @@ class _Analysis:
         self._prepare([*first, *rarities])
         results: Values = {}
         metrics: list[Metric] = []
-        for asked in filter(None, (first, rarities)):
+        for asked in [first, rarities] if rarities else [first]:
             work = self.plan(asked, results.get(FREQUENCIES))
             (values,) = work.run([range(len(self.dataset))], executor, self.progress)
             results |= values

@@ -142,7 +142,7 @@ class TrainingSamples(_Batched):
         planned = plan_splits(kind, data, split=split, num_samples=(num_samples, 0, 0), legacy=legacy)[0]
         if planned is None:
             raise OptionError(f"split {split!r} leaves nothing for training")
-        first = planned[1].data[0]
+        first = planned.sources.data[0]
         options: dict[str, Any] = {"seq_length": seq_length, "seed": seed, "epochs": epochs}
         if data_type == "BERT":
             tokenizer = masking_tokenizer(tokenizer, first)
@@ -150,9 +150,7 @@ class TrainingSamples(_Batched):
             options["short_seq_probability"] = short_seq_probability
         self.samples: Any = build_split(kind, *planned, cache_dir, True, options)
         self.fingerprint = self.samples.fingerprint
-        self.reads_without_gil = data_type == "GPT" and all(
-            data.tokens is not None for data in planned[1].data
-        )
+        self.reads_without_gil = data_type == "GPT" and all(data.is_mapped for data in planned.sources.data)
         self.vocab_size: int | None = (
             recorded_tokenizer(first).vocab_size
             if tokenizer is None

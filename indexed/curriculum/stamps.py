@@ -12,12 +12,13 @@ import numpy as np
 from indexed.curriculum.samples import BERTTexts, TrainingSamples, read_batch
 from indexed.errors import IndexedWarning
 from indexed.samples.blended import BlendedDataset
-from indexed.samples.data import Data, _file_digest, array_digest, shards_of
+from indexed.samples.data import Data, array_digest
 from indexed.samples.sentences import SentenceDataset
 from indexed.samples.windows import Windows
 from indexed.storage.array_cache import cache_folders
 from indexed.storage.atomic import StrPath
 from indexed.storage.cache import content_key
+from indexed.storage.digests import file_digest
 
 STAMP_NAME = "measured.stamp"
 # Another seed, split or blend changes nearly all samples, so this many are enough to tell the order.
@@ -55,8 +56,8 @@ def _raw_tokens(dataset: Any, index: int) -> np.ndarray:
 
 def _content_of(data: Data) -> str:
     folders = cache_folders(None, data.path_prefix)
-    files = [file for shard in shards_of(data) for file in (shard.index.idx, shard.index.bin)]
-    return content_key([_file_digest(file, folders) for file in files])
+    files = [file for shard in data.shards for file in (shard.index.idx, shard.index.bin)]
+    return content_key([file_digest(file, folders) for file in files])
 
 
 def _served_tokens(item: Any) -> np.ndarray | None:
@@ -86,7 +87,7 @@ class SampleIdentity:
     def input_files(self) -> set[str]:
         """The token files that the dataset reads, as far as it shows them."""
         opened = [getattr(one, "data", one) for one in self._sources]
-        shards = [shard for data in opened if isinstance(data, Data) for shard in shards_of(data)]
+        shards = [shard for data in opened if isinstance(data, Data) for shard in data.shards]
         return {file.path for shard in shards for file in (shard.index.bin, shard.index.idx)}
 
     @cached_property
@@ -115,14 +116,18 @@ class SampleIdentity:
         """For a stamp. `tokens` covers every token of the data, and `order` the probes in full."""
         record: dict[str, Any] = {"openings": [row[:_OPENING_TOKENS].tolist() for row in self._rows]}
         if self._is_ours:
-            record["tokens"] = content_key(sorted({_content_of(one.data) for one in self._sources}))
+            opened = [one.data for one in self._sources]
+            # A hash of tokens in a bucket would download them all.
+            if not any(index.is_remote for data in opened for index in data.indexes):
+                record["tokens"] = content_key(sorted(set(map(_content_of, opened))))
             record["order"] = content_key([array_digest(row.astype(np.int64)) for row in self._rows])
         return record
 
     def contradicts(self, record: dict[str, Any]) -> bool:
         """Whether `record` is that of other samples."""
-        if self._is_ours and "tokens" in record:
-            return any(record.get(name) != self.record[name] for name in ("tokens", "order"))
+        if self._is_ours and "order" in record:
+            shared = {"tokens", "order"} & record.keys() & self.record.keys()
+            return any(record[name] != self.record[name] for name in shared)
         if not (self._rows and record.get("openings")):
             return False
         # Another class may add, cut or move tokens. The same sample still holds its first few, mostly.

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from indexed.errors import MissingFileError
-from indexed.format.sharded import ShardedDataset
 from indexed.retro.blocks import open_hdf5, stored_key
 from indexed.retro.project import Project
 from indexed.samples.data import Data
@@ -18,16 +17,7 @@ from indexed.storage.cache import content_key
 def read_chunks(data: Data, spans: np.ndarray, width: int, padding: int) -> np.ndarray:
     """An int64 row of `width` tokens for each (document, start, end) of `spans`."""
     documents, starts, ends = spans.astype(np.int64).T
-    if isinstance(data, ShardedDataset) or (flat := data.tokens) is None or not len(flat):
-        tokens = np.full((len(spans), width), padding, np.int64)
-        for row, (document, start, end) in zip(tokens, spans.tolist(), strict=True):
-            row[: end - start] = data.get(document, start, end - start)
-        return tokens
-    first = data.sequence_pointers[documents] // flat.itemsize + starts
-    columns, lengths = np.arange(width), (ends - starts)[:, None]
-    tokens = flat[first[:, None] + np.minimum(columns, lengths - 1)].astype(np.int64)
-    tokens[columns >= lengths] = padding
-    return tokens
+    return data.read_pieces(documents, starts, ends - starts, width=width, fill=padding)
 
 
 def table_path(project: Project, name: str) -> Path:

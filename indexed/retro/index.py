@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -54,15 +54,20 @@ class _Coding:
         return arrays
 
 
-class _IndexFiles(NamedTuple):
+@dataclass
+class _IndexFiles:
     """The two places of an index: in the project, and in the work folder where a build writes it."""
 
     published: IndexFile
     staged: IndexFile
+    _found: IndexFile | None = None
 
     def holding(self, key: Callable[[], str]) -> IndexFile | None:
         """`key` loads the embedder, so it is only called if there is a file to compare."""
-        return next((file for file in self if (stored := file.key) and stored == key()), None)
+        if self._found is None:
+            files = (self.published, self.staged)
+            self._found = next((file for file in files if (stored := file.key) and stored == key()), None)
+        return self._found
 
 
 class ChunkIndex:
@@ -158,6 +163,7 @@ class ChunkIndex:
     def add(self, run: RunBlocks, *, validating: bool) -> None:
         done, delete = self.is_filled(), self.settings.index_delete_added_codes
         if done and delete and not validating:
+            shutil.rmtree(self._code_work(), ignore_errors=True)  # A run may have stopped before it did.
             return
         blocks = self._code_blocks()
         probes = None if self.exact else lambda: self._probes

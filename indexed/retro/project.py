@@ -17,16 +17,15 @@ from indexed.order.split import SPLIT_NAMES, split_fractions, split_ranges
 from indexed.samples.base import whole_number
 from indexed.samples.data import (
     Data,
-    _file_digest,
     checked_tokenizer,
     open_data,
     recorded_tokenizer,
-    shards_of,
 )
 from indexed.storage.array_cache import cache_folders
 from indexed.storage.atomic import StrPath, check_local
 from indexed.storage.cache import content_key
 from indexed.storage.commit import was_interrupted
+from indexed.storage.digests import file_digest
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 from indexed.tokenizer_identity import MadeWith, TokenizerIdentity, tokenizer_mismatch
@@ -132,8 +131,8 @@ class Project:
         keys = []
         for data in self.datasets:
             folders = cache_folders(self.cache_dir, data.path_prefix)
-            files = [file for shard in shards_of(data) for file in (shard.index.idx, shard.index.bin)]
-            keys.append(content_key([_file_digest(file, folders) for file in files]))
+            files = [file for shard in data.shards for file in (shard.index.idx, shard.index.bin)]
+            keys.append(content_key([file_digest(file, folders) for file in files]))
         return keys
 
     @cached_property

@@ -14,7 +14,6 @@ from typing import Any
 
 from indexed.errors import OptionError, OutputExistsError
 from indexed.retro.project import Project, read_config
-from indexed.samples.data import shards_of
 from indexed.storage.atomic import remove_if_empty
 from indexed.storage.cache import content_key
 from indexed.storage.commit import Staging, was_interrupted
@@ -55,7 +54,7 @@ def _check_replaceable(project: Project) -> None:
     work_roots = [work_root(project, task).resolve() for task in TASKS]
     embeddings = (project.index_dir / "train_emb").resolve()
     for data in project.datasets:
-        for shard in shards_of(data):
+        for shard in data.shards:
             path = Path(shard.index.bin.path).resolve()
             is_embeddings = path.parent == embeddings and path.match("train_?.???.bin")
             if is_embeddings or any(map(path.is_relative_to, work_roots)):
