@@ -14,10 +14,12 @@ import pytest
 
 import indexed
 from indexed.errors import OptionError, OutputExistsError, TokenizerError
-from indexed.pipeline.workspace import Workspace
+from indexed.pipeline.workspace import Workspace, local_root
+from indexed.storage.places import read_bytes
 from indexed.text.engines import EngineChoice
 from tests import models
 from tests.commands import PREPROCESS, run, stored_texts, wait_until, write_jsonl
+from tests.s3 import bucket, s3_server  # noqa: F401
 
 TEXTS = [f"text {number}" for number in range(60)]
 KINDS = {
@@ -149,6 +151,18 @@ def test_a_plan_of_release_0_1_0_is_finished(moved):
         assert killed_at_rename(2)  # Finishing it can be killed too.
     assert build(progress=never).bytes_read == 0
     assert contents("out") == contents("whole")
+
+
+def test_an_old_plan_to_upload_is_finished(bucket):  # noqa: F811
+    leave_old_plan(0)
+    (plan,) = Path("out/o.partial").glob("*/publishing")
+    moves = json.loads(plan.read_text())
+    for move in moves:
+        move.update(final=f"{bucket}/{os.path.basename(move['final'])}", mark="0" * 32)
+    plan.write_text(json.dumps(moves))
+    shutil.copytree("out/o.partial", local_root(f"{bucket}/o.partial"))
+    assert build(prefix=f"{bucket}/o", progress=never).bytes_read == 0
+    assert {name: read_bytes(f"{bucket}/{name}") for name in os.listdir("whole")} == contents("whole")
 
 
 def test_an_old_plan_does_not_join_other_tokens():

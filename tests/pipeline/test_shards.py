@@ -63,7 +63,7 @@ def test_a_merge_refuses_missing_or_foreign_shards(tmp_path, inputs):
         indexed.merge(tmp_path / "parts", tmp_path / "merged")
 
     build(inputs, tmp_path / "parts/o", shard="0/2")
-    with pytest.raises(MissingFileError, match="--shard 1/2"):
+    with pytest.raises(MissingFileError, match="`shard='1/2'`"):
         merge()
     build(inputs / "c.jsonl", tmp_path / "parts/o", shard="1/2")
     with pytest.raises(OptionError, match="shard_inputs differs"):
@@ -86,7 +86,7 @@ def test_a_merge_refuses_missing_or_foreign_shards(tmp_path, inputs):
 
 @pytest.mark.parametrize("options", [{"shard": "2/2"}, {"shard": "1"}, {"shard": "0/2", "max_tokens": 5}])
 def test_mistakes(tmp_path, inputs, options):
-    with pytest.raises(OptionError, match="shard"):
+    with pytest.raises(OptionError, match="`shard"):
         build(inputs, tmp_path / "o", **options)
 
 
@@ -102,7 +102,7 @@ def test_shards_of_two_versions_of_a_file_are_refused(tmp_path):
 def test_a_folder_must_hold_each_shard_and_no_merge_of_them(tmp_path, inputs):
     first = build(inputs, tmp_path / "parts/o", shard="0/2").datasets[0].prefix
     assert len(indexed.GPTDataset(first, seq_length=8))
-    with pytest.raises(MissingFileError, match="--shard 1/2"):
+    with pytest.raises(MissingFileError, match="`shard='1/2'`"):
         indexed.GPTDataset(tmp_path / "parts", seq_length=8)
     build(inputs, tmp_path / "parts/o", shard="1/2")
     indexed.merge(tmp_path / "parts", tmp_path / "parts/all")
