@@ -75,7 +75,7 @@ class _Analysis:
 
     def everything(self, executor: Executor) -> Values:
         # Each pass does all that it can: the rarities alone must wait for the frequencies.
-        rarities = [metric for metric in self.asked if metric in NEED_FREQUENCIES]
+        rarities: list[str | Metric] = [metric for metric in self.asked if metric in NEED_FREQUENCIES]
         first = [metric for metric in self.asked if metric not in rarities]
         if rarities and FREQUENCIES not in first:
             first.append(FREQUENCIES)
