@@ -209,9 +209,9 @@ class LocalFile:
         return result
 
     def _map_key(self) -> object:
-        # A map keeps its inode in use, so no other file can have this key while the map lives.
+        # A file server can give a mapped file's inode to a new file, so the inode alone is not enough.
         status = self.identity.status
-        return status.device, status.inode, status.size
+        return status.device, status.inode, status.size, status.modified, self.identity.sample
 
     def _new_map(self, descriptor: _Descriptor) -> np.ndarray:
         try:
