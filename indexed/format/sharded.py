@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from indexed.format.dataset import TokenDataset
 from indexed.format.index import Index
 from indexed.format.joinable import manifests_to_join
 from indexed.format.reader import MMapIndexedDataset
+
+# numpy adds up the lengths of a document with more sequences faster.
+_SUMMED_IN_PYTHON = 256
 
 
 def _locate(starts: list[int], number: int, what: str) -> tuple[int, int]:
@@ -23,6 +27,14 @@ def _locate(starts: list[int], number: int, what: str) -> tuple[int, int]:
     at %= starts[-1]
     shard = bisect_right(starts, at) - 1
     return shard, at - starts[shard]
+
+
+def _document_views(shard: MMapIndexedDataset) -> tuple[Any, ...]:
+    """The tokens and the columns as memoryviews, or nothing if only the shard's own method will do."""
+    is_plain = type(shard) is MMapIndexedDataset and shard.chosen_documents is None
+    if not is_plain or shard._plain_views is None:
+        return ()
+    return *shard._plain_views, shard.document_indices.view(np.uint8).data.cast("q")
 
 
 class ShardedDataset(TokenDataset):
@@ -46,6 +58,7 @@ class ShardedDataset(TokenDataset):
         self.token_count = sum(shard.token_count for shard in shards)
         self._first_sequences = [0, *accumulate(map(len, shards))]
         self._first_documents = [0, *accumulate(index.document_count for index in self.indexes)]
+        self._views: list[tuple[Any, ...] | None] = [None] * len(shards)
 
     def __getstate__(self) -> list[MMapIndexedDataset]:
         return self._shards
@@ -89,6 +102,17 @@ class ShardedDataset(TokenDataset):
 
     def document(self, number: int) -> np.ndarray:
         shard, number = _locate(self._first_documents, number, "document")
+        # Going through each shard's objects and arrays would miss the CPU's cache at every step.
+        if (views := self._views[shard]) is None:
+            views = self._views[shard] = _document_views(self._shards[shard])
+        if views:
+            tokens, pointers, lengths, edges = views
+            first, last = edges[number], edges[number + 1]
+            if 0 <= first < last <= min(len(lengths), first + _SUMMED_IN_PYTHON):
+                start = pointers[first] // self.dtype.itemsize
+                stop = start + sum(lengths[first:last])
+                if 0 <= start <= stop <= len(tokens):
+                    return tokens[start:stop]
         return self._shards[shard].document(number)
 
     def locate_document(self, number: int) -> tuple[int, int]:
