@@ -1,5 +1,6 @@
 """A folder of shards against the same documents in one pair: time an item, and memory in a loader worker."""
 
+import gc
 import multiprocessing
 from collections.abc import Iterator
 from functools import partial
@@ -77,6 +78,8 @@ def _worker_megabytes(method: str, dataset: Any, order: list[int]) -> float:
     context: Any = multiprocessing.get_context(method)
     receiver, sender = context.Pipe(duplex=False)
     worker = context.Process(target=_read_and_report, args=(dataset, order, sender))
+    # A full collection in a forked worker copies the parent's whole heap, whatever the dataset.
+    gc.collect()
     worker.start()
     sender.close()
     megabytes = receiver.recv()
