@@ -27,7 +27,6 @@ from indexed.tokenizer_identity import MadeWith, TokenizerIdentity, tokenizer_mi
 Data = TokenDataset
 DataLike = Data | StrPath | Sequence[StrPath]
 
-_file_digest = file_digest
 # How far from the end of the data an EOD is looked for.
 _TAIL_TOKENS = 1 << 16
 
