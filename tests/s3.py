@@ -3,8 +3,15 @@
 import os
 import threading
 import uuid
+from pathlib import Path
 
 import pytest
+
+from indexed.storage import s3
+
+
+def read_bytes(path):
+    return s3.request("get_object", str(path))["Body"] if s3.is_url(path) else Path(path).read_bytes()
 
 
 def settings(endpoint):

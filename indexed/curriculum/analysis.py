@@ -19,7 +19,6 @@ from indexed.curriculum.files import (
     metric_prefix,
     ranking_tables,
     read_numbers,
-    recover,
 )
 from indexed.curriculum.measuring import Pass, Values, blanks
 from indexed.curriculum.metrics import FREQUENCIES, NEED_FREQUENCIES, Metric, built_in, check_fits
@@ -37,6 +36,7 @@ from indexed.executors.base import Executor
 from indexed.executors.choice import choose_executor
 from indexed.samples.base import whole_number
 from indexed.storage.atomic import StrPath, check_local
+from indexed.storage.commit import recover
 
 VOCABULARY_MULTIPLE = 128
 

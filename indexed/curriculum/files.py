@@ -15,7 +15,7 @@ from indexed.format.paths import bin_path, idx_path, manifest_path
 from indexed.format.reader import MMapIndexedDataset
 from indexed.format.writer import StagedDataset
 from indexed.storage.atomic import StrPath
-from indexed.storage.commit import Staging, was_interrupted
+from indexed.storage.commit import Staging
 from indexed.storage.places import refuse_inputs
 
 SUM = "metric_value"
@@ -89,12 +89,6 @@ def check_replaceable(prefix: str, inputs: Collection[str]) -> None:
             f"{idx_path(prefix)} is not an analyzer's result, and would be replaced: "
             "move it, or choose another `save`"
         )
-
-
-def recover(stamp: StrPath) -> None:
-    """Restore the files of this stamp, if a writer was killed while it replaced them."""
-    if was_interrupted(stamp):
-        Staging(stamp).close()
 
 
 class StampedFiles:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexed.curriculum.files import SUM, StampedFiles, Table, read_numbers, recover
+from indexed.curriculum.files import SUM, StampedFiles, Table, read_numbers
 from indexed.curriculum.metrics import Metric
 from indexed.curriculum.stamps import SampleIdentity
 from indexed.errors import FormatError, IndexedWarning, MissingFileError
 from indexed.samples.data import array_digest
 from indexed.storage.atomic import StrPath
+from indexed.storage.commit import recover
 
 _FAULTS_SHOWN = 10
 

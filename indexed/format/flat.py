@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from indexed.errors import FormatError, MissingFileError, OptionError, OutputExistsError
+from indexed.errors import FormatError, MissingFileError, OptionError
 from indexed.format.manifest import Manifest, is_manifest, read_manifest
-from indexed.format.paths import idx_path, manifest_path
-from indexed.storage.atomic import StrPath, check_local
+from indexed.format.paths import manifest_path
+from indexed.storage.atomic import StrPath
 from indexed.storage.source import open_source
 
 BLOCK_TOKENS = 1 << 20
@@ -17,14 +17,6 @@ BLOCK_TOKENS = 1 << 20
 
 def flat_dtype(vocab_size: int) -> np.dtype:
     return np.dtype(np.uint16 if vocab_size <= 1 << 16 else np.int32)
-
-
-def check_flat_target(prefix: str) -> None:
-    check_local(prefix)
-    if os.path.lexists(idx_path(prefix)):
-        raise OutputExistsError(
-            f"{idx_path(prefix)} would be left beside tokens that are not its own: choose another name"
-        )
 
 
 def flat_manifest(path: str) -> Manifest | None:

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from indexed.errors import FormatError, InputError, OptionError, OutputExistsError
+from indexed.errors import FormatError, InputError, OptionError
 from indexed.format.dtypes import checked_cast
 from indexed.storage import places
-from indexed.storage.atomic import StrPath, check_local, publish_together, sync
+from indexed.storage.atomic import StrPath, check_local
 from indexed.storage.commit import Staging
 
 FILES = ("train.npy", "val.npy", "meta.json")
@@ -112,7 +112,7 @@ def _write_rows(path: Path, tokens: _Taker, shape: tuple[int, int], dtype: np.dt
     return digest.hexdigest()
 
 
-def stage_build(
+def _write_build(
     scratch: Path, train: Stream, val: Stream | None, *, cut: Cut, dtype: np.dtype, origin: Origin
 ) -> Meta:
     train_rows, val_rows = cut.plan(train.tokens, val.tokens if val else None)
@@ -128,8 +128,6 @@ def stage_build(
         val_sequences=val_rows,
     )
     (scratch / "meta.json").write_bytes(msgspec.json.format(msgspec.json.encode(meta)) + b"\n")
-    for name in FILES:
-        sync(scratch / name)
     return meta
 
 
@@ -155,7 +153,7 @@ class BuildWriter:
 
     def write(self, train: Stream, val: Stream | None, *, cut: Cut, dtype: np.dtype, origin: Origin) -> Meta:
         """Cut the tokens into rows, and commit them."""
-        meta = stage_build(self._staging.folder, train, val, cut=cut, dtype=dtype, origin=origin)
+        meta = _write_build(self._staging.folder, train, val, cut=cut, dtype=dtype, origin=origin)
         *arrays, last = zip((self._staging.folder / name for name in FILES), self.files, strict=True)
         self._staging.commit(dict(arrays), last=dict([last]), check=self._check)
         return meta
@@ -166,19 +164,8 @@ class BuildWriter:
             places.refuse_existing(self.files)
 
 
-def publish_build(scratch: Path, folder: str) -> None:
-    *arrays, meta = ((scratch / name, Path(folder, name)) for name in FILES)
-    # Without the old arrays, no crash leaves one build's train.npy beside another's val.npy.
-    publish_together(dict(arrays), commits=dict([meta]), stale=[final for _, final in arrays])
-
-
 def build_files(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in FILES]
-
-
-def refuse_existing(paths: Iterable[str]) -> None:
-    if found := next(filter(os.path.lexists, paths), None):
-        raise OutputExistsError(f"{found} exists: give `force=True` to replace it, or write somewhere else")
 
 
 def read_origin(folder: str) -> Origin | None:

@@ -1,13 +1,13 @@
-"""The names of a dataset's files, and the order in which they appear."""
+"""The names of a dataset's files."""
 
 import os
 
 from indexed.storage.atomic import StrPath
-from indexed.storage.places import is_file, publish_files
+from indexed.storage.places import is_file
 
 MASK_SUFFIX = "_loss_mask"
 _PAIR = (".bin", ".idx")
-DATASET_ENDINGS = (*_PAIR, ".manifest")
+DATASET_ENDINGS = (*_PAIR, ".manifest", ".origins")
 
 
 class PinnedUrl(str):
@@ -55,13 +55,3 @@ def dataset_files(prefix: StrPath) -> list[str]:
     """Every file that a dataset and its loss mask may have."""
     paths = (bin_path, idx_path, manifest_path, origins_path)
     return [path(each) for each in (prefix, f"{os.fspath(prefix)}{MASK_SUFFIX}") for path in paths]
-
-
-def publish_dataset(
-    prefix: StrPath, *, staged_bin: StrPath, staged_idx: StrPath, staged_manifest: StrPath | None = None
-) -> None:
-    """Move complete files into place. No crash leaves an .idx beside another dataset's tokens."""
-    files = {staged_bin: bin_path(prefix)}
-    if staged_manifest is not None:
-        files[staged_manifest] = manifest_path(prefix)
-    publish_files(files, commits={staged_idx: idx_path(prefix)}, stale=[manifest_path(prefix)])

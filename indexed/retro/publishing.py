@@ -16,7 +16,7 @@ from indexed.errors import OptionError, OutputExistsError
 from indexed.retro.project import Project, read_config
 from indexed.storage.atomic import remove_if_empty
 from indexed.storage.cache import content_key
-from indexed.storage.commit import Staging, was_interrupted
+from indexed.storage.commit import Staging, recover
 from indexed.storage.locks import FileLock
 
 log = logging.getLogger(__name__)
@@ -75,8 +75,7 @@ def building(project: Project, *, exclusive: bool) -> Iterator[None]:
             if not lock.try_acquire():
                 log.warning("Waiting for another build of this project, which holds %s", lock.path)
                 lock.acquire(float("inf"))
-        if was_interrupted(project.config_path):
-            Staging(project.config_path).close()
+        recover(project.config_path)
         _check_replaceable(project)
         yield
     finally:

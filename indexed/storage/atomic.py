@@ -3,13 +3,12 @@
 import errno
 import os
 import shutil
-import tempfile
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import xxhash
 
@@ -138,35 +137,3 @@ def atomic_write(final: StrPath) -> Iterator[BinaryIO]:
         with open(folder / "file", "wb") as file:
             yield file
         publish(folder / "file", os.path.expanduser(final))
-
-
-def staging_folder(final: StrPath) -> tempfile.TemporaryDirectory[str]:
-    """A scratch folder beside `final`.
-
-    A folder, because Megatron's merge_datasets.py fails on a stray file that a killed run left.
-    """
-    check_local(final)
-    path = Path(final)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(prefix=f".{path.name[:64]}.", dir=path.parent)
-
-
-def publish_together(
-    files: Mapping[Any, StrPath], *, commits: Mapping[Any, StrPath], stale: Iterable[StrPath] = ()
-) -> None:
-    """Move synced files, given as staged: final. A file in `commits` vouches for the others.
-
-    The old ones of those go first and the new ones come last, so none ever stands beside other data.
-    """
-
-    def sync_folders() -> None:
-        for folder in {Path(final).parent for final in (*files.values(), *commits.values())}:
-            sync(folder)
-
-    for final in (*commits.values(), *stale):
-        Path(final).unlink(missing_ok=True)
-    for moves in (files, commits):
-        sync_folders()
-        for staged, final in moves.items():
-            os.replace(staged, final)
-    sync_folders()

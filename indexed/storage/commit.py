@@ -200,6 +200,12 @@ def was_interrupted(name: StrPath) -> bool:
     return os.path.exists(hidden_folder(_local_name(absolute(name))) / _POINTER)
 
 
+def recover(name: StrPath) -> None:
+    """Restore one version of a name whose writer was killed in its commit. Otherwise nothing is written."""
+    if was_interrupted(name):
+        Staging(name).close()
+
+
 def _local_name(name: str) -> Path:
     return _real(local_stand_in(name) if s3.is_url(name) else name)
 

@@ -3,16 +3,13 @@
 import glob
 import os
 import re
-import tempfile
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 from indexed.errors import OptionError, OutputExistsError
 from indexed.storage import s3
-from indexed.storage.atomic import StrPath, publish_together, staging_folder, sync
+from indexed.storage.atomic import StrPath
 from indexed.storage.s3 import is_url
-from indexed.storage.s3_upload import local_stand_in, mark_of, upload_together
 
 
 def absolute(path: StrPath) -> str:
@@ -63,10 +60,6 @@ def _file_key(path: StrPath) -> Any:
     return status.st_dev, status.st_ino
 
 
-def read_bytes(path: StrPath) -> bytes:
-    return s3.request("get_object", os.fspath(path))["Body"] if is_url(path) else Path(path).read_bytes()
-
-
 def folder_entries(path: str) -> list[str] | None:
     """None if `path` is no folder."""
     if is_url(path):
@@ -83,28 +76,3 @@ def matches(pattern: str) -> list[str]:
     rest = pattern[len(start) :]
     found = s3.urls_from(start, recursive="/" in rest or "**" in rest)
     return list(filter(re.compile(glob_translate(pattern)).match, found))
-
-
-def scratch_folder(final: str) -> tempfile.TemporaryDirectory[str]:
-    """A local folder from which files can be published as `final`."""
-    if not is_url(final):
-        return staging_folder(final)
-    s3.status_of(final)  # A wrong bucket shows before the work is done.
-    return staging_folder(local_stand_in(final))
-
-
-def publish_files(files: Mapping[Any, str], *, commits: Mapping[Any, str], stale: Iterable[str] = ()) -> None:
-    """`publish_together`, to either kind of place."""
-    if any(map(is_url, commits.values())):
-        upload_together(files, commits=commits, stale=stale, mark=mark_of([*files, *commits]))
-        return
-    for staged in (*files, *commits):
-        sync(staged)
-    publish_together(files, commits=commits, stale=stale)
-
-
-def remove_file(path: str) -> None:
-    if is_url(path):
-        s3.request("delete_object", path)
-    else:
-        Path(path).unlink(missing_ok=True)

@@ -15,11 +15,10 @@ import pytest
 import indexed
 from indexed.errors import OptionError, OutputExistsError, TokenizerError
 from indexed.pipeline.workspace import Workspace, local_root
-from indexed.storage.places import read_bytes
 from indexed.text.engines import EngineChoice
 from tests import models
 from tests.commands import PREPROCESS, run, stored_texts, wait_until, write_jsonl
-from tests.s3 import bucket, s3_server  # noqa: F401
+from tests.s3 import bucket, read_bytes, s3_server  # noqa: F401
 
 TEXTS = [f"text {number}" for number in range(60)]
 KINDS = {

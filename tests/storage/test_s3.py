@@ -1,9 +1,11 @@
 # ruff: noqa: F811
+import itertools
 import json
 import pickle
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,7 @@ import indexed
 from indexed import IndexedError, MMapIndexedDataset
 from indexed.errors import FormatError, OutputExistsError
 from indexed.storage import s3
-from indexed.storage.places import read_bytes
-from tests.s3 import bucket, faults, s3_server, settings  # noqa: F401
+from tests.s3 import bucket, faults, read_bytes, s3_server, settings  # noqa: F401
 
 DOCUMENTS = [list(range(n, 2 * n + 3)) for n in range(12)]
 
@@ -214,3 +215,25 @@ def test_megatrons_own_s3_reader_agrees(bucket, tmp_path, monkeypatch):
     options = {"blend": ([url], None), "split": "1", "mmap_bin_files": False}
     options |= {"object_storage_cache_path": str(tmp_path / "both"), "path_to_cache": str(tmp_path / "c")}
     same_splits(*(build(module, (10, 0, 0), **options) for module in (ours, theirs)))
+
+
+def test_ctrl_c_at_any_request_leaves_a_whole_dataset(bucket, monkeypatch):
+    monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 1)
+    monkeypatch.setattr("indexed.storage.s3_upload.PART_BYTES", 100)
+    new, old = pair(write(f"{bucket}/new", DOCUMENTS[::-1])), pair(url := write(f"{bucket}/a"))
+    request, seen = s3.request, set()
+    for step in itertools.count():
+        changes = itertools.count()
+
+        def interrupted(operation, *arguments, step=step, changes=changes, **options):
+            if not operation.startswith(("head", "get", "list")) and next(changes) == step:
+                raise KeyboardInterrupt
+            return request(operation, *arguments, **options)
+
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            patch.setattr(s3, "request", interrupted)
+            write(url, DOCUMENTS[::-1])
+            break
+        seen.add([old, new].index(pair(url)))
+        write(url)
+    assert pair(url) == new and seen == {0, 1}
