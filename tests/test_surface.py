@@ -24,7 +24,15 @@ DESCRIBED = {
     "TrainingSamples": [],
 }
 ADAPTERS = ("indexed.compat.core.", "indexed.compat.legacy.")
-INTERNAL_MEMBERS = {"describe", "splittable_count"}
+INTERNAL_MEMBERS = {
+    "describe",
+    "splittable_count",
+    "document_count",
+    "indexes",
+    "is_mapped",
+    "locate_document",
+}
+INTERNAL_MEMBERS |= {"read_pieces", "read_sequences", "shards"}
 # What public functions return, or pass to a callback. Their members are public, and their modules are not.
 RETURNED = (Summary, DatasetSummary, Progress, Tokenizer, Encoded)
 KEYWORDS = {"build": [each.name for each in fields(IndexSettings)]}

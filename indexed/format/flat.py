@@ -35,7 +35,7 @@ class FlatFile:
         self.path = os.path.abspath(os.path.expanduser(path))
         if not os.path.isfile(self.path):
             raise MissingFileError(f"{self.path} is not a file: name a flat .bin or an .npy")
-        self._source = open_source(self.path)
+        self._source = open_source(self.path, retry=True)
         self.manifest: Manifest | None = None
         self.row_length: int | None = None
         self._offset = 0
