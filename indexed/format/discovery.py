@@ -1,12 +1,21 @@
 """Finding datasets from prefixes, folders and globs."""
 
+import glob
 import os
 from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 
 from indexed.errors import MissingFileError, OptionError
-from indexed.format.paths import DATASET_ENDINGS, MASK_SUFFIX, bin_path, dataset_prefix, idx_path
-from indexed.storage.atomic import StrPath
-from indexed.storage.commit import was_interrupted
+from indexed.format.paths import (
+    DATASET_ENDINGS,
+    MASK_SUFFIX,
+    bin_path,
+    dataset_exists,
+    dataset_prefix,
+    idx_path,
+)
+from indexed.storage.atomic import HIDDEN_FOLDERS, StrPath
+from indexed.storage.commit import names_being_replaced, was_interrupted
 from indexed.storage.places import folder_entries, is_bucket, is_file, matches, resolved
 from indexed.storage.s3 import is_url
 
@@ -27,9 +36,13 @@ def find_remains(name: str) -> list[str]:
     """The prefixes that `name` covers, with masks, and with datasets that have lost files."""
     name = os.path.expanduser(name)
     prefix = dataset_prefix(name.removesuffix(".manifest"))
-    if found := [prefix] if has_any_file(prefix) else _matching_prefixes(name, DATASET_ENDINGS):
-        return found
-    raise _no_dataset(name)
+    found = [prefix] if has_any_file(prefix) else _matching_prefixes(name, DATASET_ENDINGS)
+    for each in found or [prefix]:
+        if not is_url(each) and not dataset_exists(each):
+            refuse_interrupted(each)
+    if not found:
+        raise _no_dataset(name)
+    return found
 
 
 def without_masks(prefixes: Collection[str]) -> list[str]:
@@ -76,10 +89,32 @@ def _expand(name: str, output: StrPath | None) -> list[str]:
 
 
 def _matching_prefixes(name: str, endings: tuple[str, ...] = (".bin", ".idx")) -> list[str]:
-    paths = folder_entries(name)
-    if paths is None:
-        paths = [path for pattern in (name, *_pair(name)) for path in matches(pattern)]
+    """A dataset that a commit has moved aside is among them, or it would be left out unnoticed."""
+    roots, pattern = _hidden_folders(name)
+    paths = _listed(name)
+    if roots:
+        for root in roots:
+            for file in names_being_replaced(root):
+                if any(fnmatchcase(file, each) for each in (pattern, *_pair(pattern))):
+                    paths.append(os.path.join(os.path.dirname(root), file))
+        paths += _listed(name)  # A commit may have ended since the first look.
     return sorted({path.rpartition(".")[0] for path in paths if path.endswith(endings) and _is_data(path)})
+
+
+def _listed(name: str) -> list[str]:
+    paths = folder_entries(name)
+    return [path for each in (name, *_pair(name)) for path in matches(each)] if paths is None else paths
+
+
+def _hidden_folders(name: str) -> tuple[list[str], str]:
+    """Writers' folders where the folder or glob `name` looks, and the file names that it takes there."""
+    if is_url(name):
+        return [], "*"
+    if os.path.isdir(name):
+        folder, pattern = glob.escape(name), "*"
+    else:
+        folder, pattern = (name, "*") if os.path.basename(name) == "**" else os.path.split(name)
+    return matches(os.path.join(folder, HIDDEN_FOLDERS)), pattern
 
 
 def _is_data(path: str) -> bool:

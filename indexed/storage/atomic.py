@@ -19,6 +19,7 @@ StrPath = str | os.PathLike[str]
 
 # A staging folder that holds a file of this name is in the middle of a commit, and must not be deleted.
 PLAN = "commit-plan"
+HIDDEN_FOLDERS = ".*.writing"  # A glob for what `hidden_folder` gives.
 _RUNS = "run-" + "[0-9a-f]" * 32
 _LONGEST_NAME_BYTES = 200
 _ATTEMPTS = 1000

@@ -200,6 +200,18 @@ def was_interrupted(name: StrPath) -> bool:
     return os.path.exists(hidden_folder(_local_name(absolute(name))) / _POINTER)
 
 
+def names_being_replaced(root: str) -> list[str]:
+    """The files beside this hidden folder that an unfinished commit may have moved out of sight."""
+    real = Path(os.path.realpath(root))
+    try:
+        folder = Path(_at(real, os.fsdecode((real / _POINTER).read_bytes())))
+        moves = _read_plan(folder).moves
+    except OSError:
+        return []
+    finals = (Path(_at(folder, move.final)) for move in moves if move.staged and move.old)
+    return [final.name for final in finals if final.parent == real.parent]
+
+
 def recover(name: StrPath) -> None:
     """Restore one version of a name whose writer was killed in its commit. Otherwise nothing is written."""
     if was_interrupted(name):
