@@ -270,18 +270,23 @@ class DatasetWriter:
         data = {prefix: _existing(files.data) for prefix, files in self._outputs.items()}
         ours: list[str] = []
         foreign: list[str] = []
-        for files in self._outputs.values():
+        for prefix, files in self._outputs.items():
             if files.idx is None and is_taken(index := idx_path(files.prefix)):
                 raise OutputExistsError(
                     f"{index} would be left beside tokens that are not its own: choose another name"
                 )
-            if is_manifest(manifest_path(files.prefix)):
+            # A flat file NAME has the same manifest as NAME.bin, and cannot be read without it.
+            is_anothers = not data[prefix] and any(map(os.path.isfile, (prefix, bin_path(prefix))))
+            if not is_anothers and is_manifest(manifest_path(files.prefix)):
                 ours += _existing(files.records)
             elif self._has_manifest:
                 foreign += _existing(files.records)
             mask = DatasetFiles.indexed(files.prefix + MASK_SUFFIX)
+            # A flat file has no mask, and neither has a dataset that does not exist.
+            may_have_mask = files.idx is not None and (data[prefix] or self._force)
             if (
                 self._has_manifest
+                and may_have_mask
                 and mask.prefix not in self._outputs
                 and is_manifest(manifest_path(mask.prefix))
             ):

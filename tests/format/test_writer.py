@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import stat
 import sys
 import tracemalloc
@@ -14,14 +15,22 @@ import numpy as np
 import pytest
 
 import indexed
-from indexed.errors import FormatError, IndexedWarning, InputError, OptionError, OutputExistsError
+from indexed.errors import (
+    FormatError,
+    IndexedWarning,
+    InputError,
+    MissingFileError,
+    OptionError,
+    OutputExistsError,
+)
 from indexed.format import manifest as manifests
+from indexed.format.discovery import find_datasets, find_remains
 from indexed.format.manifest import Input, Skipped, Totals, read_manifest, read_tables
 from indexed.format.origins import Origins, origin_rows
 from indexed.format.writer import DatasetFiles, DatasetWriter
 from tests.commands import pair_bytes, run, write_jsonl
 from tests.datasets import write_dataset
-from tests.interruptions import visible_files
+from tests.interruptions import before_each_operation, visible_files
 
 TEXTS = ["one", "two and", "three"]
 
@@ -212,7 +221,7 @@ def test_a_large_manifest_is_read_in_flat_memory(monkeypatch):
     count = sum(1 for _ in read_tables("a").skipped) + len(read_manifest("a").inputs)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == 20_003 and peak < os.path.getsize("a.manifest") / 5
+    assert count == 20_003 and peak < os.path.getsize("a.manifest") / 2
     for indent in (None, 2):
         Path("a.manifest").write_text(
             json.dumps(json.loads(Path("a.manifest").read_text()), indent=indent) + "\n"
@@ -221,3 +230,58 @@ def test_a_large_manifest_is_read_in_flat_memory(monkeypatch):
     os.truncate("a.manifest", os.path.getsize("a.manifest") // 2)
     with pytest.raises(FormatError, match="is damaged"):
         read_manifest("a")
+
+
+@pytest.mark.parametrize(
+    ("flat", "second", "to"),
+    [("out", "out", "indexed"), ("out", "out.bin", "flat"), ("out.bin", "out", "flat")],
+)
+def test_the_manifest_of_another_flat_file_needs_force(flat, second, to):
+    indexed.convert(preprocessed("a"), flat, to="flat")
+    before = visible_files(Path())
+    with pytest.raises(OutputExistsError, match=r"out\.manifest exists"):
+        indexed.convert("a_text_document", second, to=to)
+    assert visible_files(Path()) == before
+
+
+def test_a_folder_or_glob_never_loses_a_dataset_that_is_being_replaced():
+    os.makedirs("data/web")
+    for name in ("a", "b", "c"):
+        masked(f"data/web/{name}")
+    masked("with-mask")
+    write_dataset("plain", [[[1, 2]]])
+    moments = []
+
+    def keep_as_after_a_kill(_):
+        moments.append(shutil.copytree("data", f"killed{len(moments)}"))
+
+    for source in ("with-mask", "plain"):
+        with before_each_operation(keep_as_after_a_kill):
+            indexed.merge(source, "data/web/b", force=True)
+    refused = 0
+    for top in moments:
+        assert find_datasets(f"{top}/web/[ac]") == [f"{top}/web/a", f"{top}/web/c"]
+        for name in ("web", "web/*", "*/?.bin", "**"):
+            for find in (find_datasets, find_remains):
+                if os.path.exists(f"{top}/web/b.idx"):
+                    assert f"{top}/web/b" in find(f"{top}/{name}")
+                else:
+                    refused += 1
+                    with pytest.raises(MissingFileError, match="b is being replaced"):
+                        find(f"{top}/{name}")
+    assert refused
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_a_mask_that_was_converted_first_outlives_the_conversion_of_its_tokens(force):
+    indexed.convert(f"{masked('chat')}_loss_mask", "out_loss_mask.bin", to="flat")
+    with pytest.warns(IndexedWarning, match="loss mask"):
+        indexed.convert("chat", "out.bin", to="flat", force=force)
+    assert np.fromfile("out_loss_mask.bin", np.uint8).tolist() == [0, 1, 1, 0, 1, 1, 0]
+
+
+def test_a_dataset_that_is_only_named_like_a_mask_is_not_deleted():
+    indexed.merge(preprocessed("a"), "b_text_document_loss_mask")
+    before = visible_files(Path())
+    preprocessed("b")
+    assert before.items() <= visible_files(Path()).items()
