@@ -32,7 +32,7 @@ INTERNAL_MEMBERS = {
     "is_mapped",
     "locate_document",
 }
-INTERNAL_MEMBERS |= {"read_pieces", "read_sequences", "shards"}
+INTERNAL_MEMBERS |= {"normalize", "read_pieces", "read_sequences", "shards"}
 # What public functions return, or pass to a callback. Their members are public, and their modules are not.
 RETURNED = (Summary, DatasetSummary, Progress, Tokenizer, Encoded)
 KEYWORDS = {"build": [each.name for each in fields(IndexSettings)]}

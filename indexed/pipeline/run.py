@@ -32,10 +32,10 @@ from indexed.pipeline.journal import (
 from indexed.pipeline.old_plan import finish_old_plan
 from indexed.pipeline.sharding import file_and_line, positions
 from indexed.pipeline.summary import OnProgress, Progress, Summary, summarize
-from indexed.pipeline.worker import EncodeTask, sink_for
+from indexed.pipeline.worker import EncodeTask, NumberedUnit, sink_for
 from indexed.pipeline.workspace import Recorder, Workspace, local_root, recording
 from indexed.text.inputs.records import Problem
-from indexed.text.inputs.units import Unit, plan_units
+from indexed.text.inputs.units import plan_units
 
 log = logging.getLogger(__name__)
 
@@ -207,15 +207,17 @@ def _total_bytes(job: Job) -> int | None:
     )
 
 
-def _units(job: Job, first_source: int, position: int, *, is_local: bool) -> Iterator[tuple[int, Unit]]:
+def _units(job: Job, first_source: int, position: int, *, is_local: bool) -> Iterator[NumberedUnit]:
     # Sending a unit through a cluster takes milliseconds, so units are larger there.
     size = job.recipe.unit_bytes() * (1 if is_local else 2)
+    is_first = True
     for number, source in enumerate(job.sources[first_source:], first_source):
         start, stop = positions(source, job.reading)
         if number == first_source:
             start = max(start, position)
         for unit in plan_units(source, job.reading, size=size, start=start, stop=stop):
-            yield number, unit
+            yield NumberedUnit(number, unit, is_first)
+            is_first = False
 
 
 def _stop_if_bad(job: Job, state: JobState, report: UnitReport) -> None:

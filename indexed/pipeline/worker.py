@@ -7,9 +7,8 @@ from abc import ABC, abstractmethod
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from indexed.executors.base import Executor, Paused
 from indexed.format.dtypes import checked_cast
 from indexed.format.manifest import Block, LineMark
 from indexed.pipeline.journal import ColumnReport, UnitReport
-from indexed.pipeline.recipes.base import EncodedColumn, Recipe, RecordMismatch
+from indexed.pipeline.recipes.base import Encode, EncodedColumn, Recipe, RecordMismatch
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.reader import UnitReader
 from indexed.text.inputs.units import Unit
@@ -27,23 +26,30 @@ from indexed.text.inputs.units import Unit
 _MAX_LINE_MARKS = 256
 
 
+class NumberedUnit(NamedTuple):
+    source: int
+    unit: Unit
+    is_first: bool  # Of this run.
+
+
 @dataclass(frozen=True)
 class EncodeTask:
     reading: ReadOptions
     recipe: Recipe
     sink: "TokenSink"
 
-    def start(self) -> Callable[[tuple[int, Unit]], Any]:
+    def start(self) -> Callable[[NumberedUnit], Any]:
         read = UnitReader(self.reading)
-        # The engine sizes its cache by how the process grows, so it starts after the reader's imports.
-        start_recipe = cache(self.recipe.start)
+        encode: Encode | None = None
         dtypes = self.recipe.dtypes(self.reading.keys)
 
-        def run(numbered: tuple[int, Unit]) -> Any:
-            source, unit = numbered
+        def run(numbered: NumberedUnit) -> Any:
+            nonlocal encode
+            source, unit, is_first = numbered
+            encode = encode or self.recipe.start(is_first=is_first)
             records, mismatch = read(unit), None
             try:
-                records, columns = start_recipe()(records)
+                records, columns = encode(records)
             except RecordMismatch as error:
                 # The parent raises the error, since only it knows at which line this unit starts.
                 mismatch, columns = (

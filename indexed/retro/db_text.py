@@ -6,8 +6,6 @@ import msgspec
 import numpy as np
 
 from indexed.text.engines import EngineChoice
-from indexed.text.engines.accelerators import ACCELERATORS
-from indexed.text.engines.structures import WORDPIECE_CUT
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.byte_level import ALPHABET, spelled_bytes
 from indexed.text.tokenizer.serialized import SerializedTokenizer
@@ -57,7 +55,7 @@ class BertLengths:
     def __init__(self, decoder: ChunkDecoder, bert: EngineChoice) -> None:
         self._decoder, self._encoder = decoder, bert.start()
         self._frame = len(bert.tokenizer.leading_ids) + len(bert.tokenizer.trailing_ids)
-        self._adds_up = bert.library is not None and ACCELERATORS[bert.library].cut is WORDPIECE_CUT
+        self._adds_up = bert.splits_at_spaces
         self._word_lengths = np.full(len(decoder.starts_with_space), -1)
 
     def count(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -81,10 +79,9 @@ class BertLengths:
 
 def _byte_spellings(tokenizer: Tokenizer) -> dict[int, bytes]:
     """Each id's bytes, if a text is nothing but those in a row. Else empty."""
-    backend = tokenizer.backend() if isinstance(tokenizer, SerializedTokenizer) else None
-    if backend is None:
+    if not isinstance(tokenizer, SerializedTokenizer):
         return {}
-    description = msgspec.json.decode(backend.json)
+    description = msgspec.json.decode(tokenizer.json)
     if (description["decoder"] or {}).get("type") != "ByteLevel" or description["model"]["type"] != "BPE":
         return {}
     spellings = {

@@ -48,8 +48,8 @@ class Recipe(ABC):
         """Every setting that affects the bytes, as JSON."""
 
     @abstractmethod
-    def start(self) -> Encode:
-        """Load the engine. This runs once in each worker."""
+    def start(self, *, is_first: bool) -> Encode:
+        """Load the engine. This runs once in each worker, and `is_first` in the one that begins the run."""
 
     def files(self) -> list[str]:
         """The paths that the recipe was loaded from."""

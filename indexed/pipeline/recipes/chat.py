@@ -16,7 +16,6 @@ from indexed.pipeline.recipes.text import TextRecipe
 from indexed.storage.atomic import StrPath
 from indexed.storage.cache import content_key
 from indexed.text.chat.messages import conversation_of
-from indexed.text.engines.screen import StringFinder
 from indexed.text.inputs.records import Records
 from indexed.text.tokenizer import Encoded, Tokenizer, load_tokenizer
 from indexed.text.tokenizer.serialized import SerializedTokenizer
@@ -98,12 +97,11 @@ class ChatRecipe(TextRecipe):
         day = self.today.isoformat() if "strftime_now" in self.template else None
         return {**super().options(), MASK_OPTION: True, "chat_template": template, "chat_date": day}
 
-    def start(self) -> Encode:
+    def start(self, *, is_first: bool) -> Encode:
         from indexed.text.chat.masks import MaskMaker
 
-        find_turns, encoder = self._turn_finder(), self.engine.start()
-        make_mask = MaskMaker(self.tokenizer, byte_level=self.engine.library == "gigatoken")
-        specials = StringFinder(self.tokenizer.special_strings)
+        find_turns, encoder = self._turn_finder(), self.engine.start(audits_at_once=is_first)
+        make_mask = MaskMaker(self.tokenizer, byte_level=self.engine.is_byte_level)
 
         def render(values: Sequence[Any]) -> list[Any]:
             conversation = conversation_of(values)
@@ -115,7 +113,7 @@ class ChatRecipe(TextRecipe):
             rendered = [each for each, _ in records.columns[0]]
             tokens = self._encode_column(encoder, [each.text for each in rendered], records.lines)
             mask = make_mask(rendered, Encoded(tokens.ids, tokens.lengths), extra=int(self.append_eod))
-            inside = len(specials.find([contents for _, contents in records.columns[0]]))
+            inside = encoder.count_specials([contents for _, contents in records.columns[0]])
             masks = tokens._replace(ids=mask, texts_with_special_tokens=0)
             return records, [tokens._replace(texts_with_special_tokens=inside), masks]
 

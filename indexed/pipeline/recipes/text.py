@@ -54,8 +54,8 @@ class TextRecipe(Recipe):
     def is_slow(self) -> bool:
         return self.splitter is not None or super().is_slow()
 
-    def start(self) -> Encode:
-        encoder = self.engine.start()
+    def start(self, *, is_first: bool) -> Encode:
+        encoder = self.engine.start(audits_at_once=is_first)
 
         def encode_all(records: Records) -> tuple[Records, list[EncodedColumn]]:
             return records, [

@@ -45,8 +45,8 @@ class _YuanRecipe(TextRecipe):
     def options(self) -> dict[str, Any]:
         return {**super().options(), "recipe": "yuan"}
 
-    def start(self) -> Encode:
-        encode = super().start()
+    def start(self, *, is_first: bool) -> Encode:
+        encode = super().start(is_first=is_first)
         return lambda records: encode(records.refined(_cleaned))
 
 

@@ -33,8 +33,7 @@ def _byte_places(text: str, places: list[int]) -> list[int]:
 class MaskMaker:
     def __init__(self, tokenizer: SerializedTokenizer, *, byte_level: bool) -> None:
         self._tokenizer = tokenizer
-        backend = tokenizer.backend()
-        self._sizes = _token_bytes(backend.json) if byte_level and backend else None
+        self._sizes = _token_bytes(tokenizer.json) if byte_level else None
 
     def __call__(self, rendered: Sequence[Rendered], batch: Encoded, *, extra: int = 0) -> np.ndarray:
         """Each row of `batch` ends in `extra` ids that are not from its text."""

@@ -1,4 +1,4 @@
-"""Faster stand-ins for the reference tokenizers, used only where they give the same ids."""
+"""A fast stand-in for the reference tokenizers, used only where it gives the same ids."""
 
 from indexed.text.engines.choice import EngineChoice, choose_engine
 from indexed.text.engines.encoder import EncodedBatch, Encoder, EngineMismatchError

@@ -1,16 +1,17 @@
 """Which engine a job runs on."""
 
 import platform
+import unicodedata
 from dataclasses import dataclass
 
 from indexed.errors import OptionError
-from indexed.storage.cache import remembered
-from indexed.text.engines.accelerators import ACCELERATORS
-from indexed.text.engines.encoder import REVISION, AcceleratedEncoder, Encoder
-from indexed.text.engines.probe import probe
-from indexed.text.engines.structures import Structure
+from indexed.storage.cache import content_key, remembered
+from indexed.text.engines.encoder import Encoder, KernelEncoder
+from indexed.text.engines.program import cached_program, code_digest
 from indexed.text.tokenizer.base import Tokenizer
-from indexed.version import __version__
+from indexed.text.tokenizer.reference import installed
+
+KERNELS, REFERENCE = "kernels", "reference"
 
 
 @dataclass(frozen=True)
@@ -18,37 +19,37 @@ class EngineChoice:
     """The decision of the parent process, in a form that travels to the workers."""
 
     tokenizer: Tokenizer
-    name: str = "reference"
+    name: str = REFERENCE
     reason: str | None = None  # Why this is the slow engine.
-    library: str | None = None
-    disputed_strings: tuple[str, ...] = ()
+    key: str = ""  # Of the program in the cache.
+    load_seconds: float = 0.0  # What it costs to load the reference.
+    is_byte_level: bool = False  # These two are the program's.
+    splits_at_spaces: bool = False
 
-    def start(self) -> Encoder:
-        if self.library and (backend := self.tokenizer.backend()):
-            return AcceleratedEncoder(self.tokenizer, Structure(backend), self.library, self.disputed_strings)
-        return Encoder(self.tokenizer)
+    def start(self, *, audits_at_once: bool = True) -> Encoder:
+        """Without `audits_at_once`, the reference is loaded only when the audit has saved up for that."""
+        if self.name == REFERENCE:
+            return Encoder(self.tokenizer)
+        program = cached_program(self.tokenizer, self.key)
+        return KernelEncoder(self.tokenizer, program, load_seconds=0 if audits_at_once else self.load_seconds)
 
 
 def choose_engine(tokenizer: Tokenizer, mode: str = "auto") -> EngineChoice:
-    """The fastest engine that is known to give `tokenizer`'s ids."""
-    if mode == "reference":
+    """The kernels, if they are known to give `tokenizer`'s ids, and otherwise the reference."""
+    if mode == REFERENCE:
         return EngineChoice(tokenizer, reason="`engine='reference'` was given")
     if mode != "auto":
         raise OptionError(f"`engine` is {mode!r}: use 'auto' or 'reference'")
-    installed = {library: _installed_version(library) for library in (*ACCELERATORS, "tokenizers")}
-    description = [tokenizer.describe().hash, installed, platform.machine(), __version__, REVISION]
-    verdict = remembered("engines", description, lambda: probe(tokenizer, installed))
-    library = verdict["library"]
-    if library is None:
-        return EngineChoice(tokenizer, reason=verdict["reason"])
-    name = f"{library} {installed[library]}"
-    return EngineChoice(tokenizer, name, None, library, tuple(verdict["disputed_strings"]))
+    identity = tokenizer.describe()
+    versions = [identity.library, installed("tokenizers"), unicodedata.unidata_version, platform.machine()]
+    key = content_key([identity.hash, tokenizer.special_strings, versions, code_digest()])
 
+    def verdict() -> object:
+        from indexed.text.engines.probe import probe  # Only a tokenizer's first job needs it.
 
-def _installed_version(library: str) -> str | None:
-    from importlib import metadata  # Slow to import, and workers never need it.
+        return probe(tokenizer, key)
 
-    try:
-        return metadata.version(library)
-    except metadata.PackageNotFoundError:
-        return None
+    found = remembered("engines", key, verdict)
+    if found["reason"]:
+        return EngineChoice(tokenizer, reason=found["reason"])
+    return EngineChoice(tokenizer, KERNELS, key=key, **found)

@@ -1,12 +1,16 @@
-"""The test that an accelerator must pass with a tokenizer before it encodes a user's text."""
+"""The test that the kernels must pass with a tokenizer before they encode a user's text."""
 
+import copy
 import random
+import time
+from contextlib import suppress
 from typing import TypedDict
 
+from indexed.errors import InputError, TokenizerError
 from indexed.text.engines import rows
-from indexed.text.engines.accelerators import ACCELERATORS
-from indexed.text.engines.encoder import AcceleratedEncoder, EngineMismatchError
-from indexed.text.engines.structures import Structure
+from indexed.text.engines.encoder import EngineMismatchError, KernelEncoder
+from indexed.text.engines.program import cached_program
+from indexed.text.engines.stages import Unsupported
 from indexed.text.tokenizer.base import Encoded, Tokenizer
 
 FRAGMENTS = (
@@ -28,6 +32,10 @@ FRAGMENTS = (
         "\u200d",
         "\ufe0f",
         "\ufffd",
+        "▁",
+        "<unk>",
+        "Σ",
+        "，",
     ),
 )
 _BESIDE_A_TOKEN = (
@@ -42,10 +50,11 @@ _BESIDE_A_TOKEN = (
 )
 
 
-class Verdict(TypedDict):
-    library: str | None
-    reason: str | None  # Why there is no library.
-    disputed_strings: list[str]  # Characters and added tokens that only the reference gets right.
+class Verdict(TypedDict, total=False):
+    reason: str | None  # Why the kernels must not be used.
+    load_seconds: float
+    is_byte_level: bool
+    splits_at_spaces: bool
 
 
 def mixed_texts(fragments: tuple[str, ...], count: int, seed: int) -> list[str]:
@@ -54,65 +63,56 @@ def mixed_texts(fragments: tuple[str, ...], count: int, seed: int) -> list[str]:
     return ["".join(generator.choices(fragments, k=generator.randint(1, 24))) for _ in range(count)]
 
 
-def probe(tokenizer: Tokenizer, installed: dict[str, str | None]) -> Verdict:
-    backend = tokenizer.backend()
-    if backend is None:
-        return _refusal("no accelerator serves this kind of tokenizer")
-    structure = Structure(backend)
-    library = structure.accelerator()
-    if library is None:
-        return _refusal(f"no accelerator is known to be exact for this tokenizer ({structure})")
-    tested = ACCELERATORS[library].tested_version
-    if installed[library] != tested:
-        found = f"is at version {installed[library]}" if installed[library] else "is not installed"
-        return _refusal(f"{library} {found}: run `pip install {library}=={tested}`")
+def probe(tokenizer: Tokenizer, key: str) -> Verdict:
     try:
-        encoder = AcceleratedEncoder(tokenizer, structure, library, ())
-    except ValueError as error:
-        return _refusal(f"{library} cannot load this tokenizer: {error}")
-    disputed = encoder.characters.disputed([chr(code) for code in range(128)])
-    disputed += _disputed_tokens(encoder, [token["content"] for token in structure.added])
-    if any(len(string) == 1 and (string.isprintable() or string == "\n") for string in disputed):
-        return _refusal(f"{library} differs from the reference on common characters")
-    disputed += backend.reference_only
-    encoder.screen_strings(disputed)
-    texts = _probe_texts(tokenizer, structure)
+        program = cached_program(tokenizer, key)
+    except Unsupported as error:
+        return Verdict(reason=f"the fast engine does not cover this tokenizer: {error}")
+    # A copy has loaded nothing yet, and takes its memory with it.
+    tokenizer, started = copy.deepcopy(tokenizer), time.process_time()
+    tokenizer.encode("")
+    load_seconds = time.process_time() - started
+    texts, expected = [], []
+    for text in _probe_texts(tokenizer):
+        with suppress(InputError):  # Some tokenizers refuse special tokens inside a text.
+            expected.append(tokenizer.encode(text))
+            texts.append(text)
     try:
-        ids, lengths, *_ = encoder.encode(texts)
-        wrong = rows.differing(Encoded(ids, lengths), tokenizer.encode_batch(texts))
+        ids, lengths, *_ = KernelEncoder(tokenizer, program).encode(texts)
+        wrong = rows.differing(Encoded(ids, lengths), Encoded.from_lists(expected))
     except EngineMismatchError as error:
         wrong = [error.index]
     if wrong:
-        return _refusal(f"{library} differs from the reference on {texts[wrong[0]][:60]!a}")
-    return Verdict(library=library, reason=None, disputed_strings=disputed)
+        return Verdict(reason=f"the fast engine differs from the reference on {texts[wrong[0]][:60]!a}")
+    return Verdict(
+        reason=None,
+        load_seconds=load_seconds,
+        is_byte_level=program.is_byte_level,
+        splits_at_spaces=program.splits_at_spaces,
+    )
 
 
-def _refusal(reason: str) -> Verdict:
-    return Verdict(library=None, reason=reason, disputed_strings=[])
-
-
-def _disputed_tokens(encoder: AcceleratedEncoder, tokens: list[str]) -> list[str]:
-    texts = [context.format(token) for token in tokens for context in _BESIDE_A_TOKEN]
-    wrong = rows.differing(encoder.accelerator.encode(texts), encoder.reference(texts)) if texts else []
-    return sorted({tokens[row // len(_BESIDE_A_TOKEN)] for row in wrong})
-
-
-def _probe_texts(tokenizer: Tokenizer, structure: Structure) -> list[str]:
-    generator = random.Random(0)
-    ids = sorted(structure.model["vocab"].values())
-    words = [tokenizer.decode(generator.choices(ids, k=8)) for _ in range(1000)]
-    added = [*tokenizer.special_strings, *(token["content"] for token in structure.added)]
-    some_added = generator.sample(added, min(len(added), 12))
-    near_misses = [variant for token in some_added for variant in (token.swapcase(), token[:-1])]
-    limit = structure.model.get("max_input_chars_per_word", 100)
-    sizes = (*range(1, 70), limit - 1, limit, limit + 1, 2 * limit + 1, 1000)
+def _probe_texts(tokenizer: Tokenizer) -> list[str]:
+    generator, words = random.Random(0), []
+    for _ in range(600):
+        with suppress(KeyError, TokenizerError):  # A vocabulary may have gaps.
+            words.append(tokenizer.decode(generator.choices(range(tokenizer.vocab_size), k=8)))
+    added = generator.sample(tokenizer.special_strings, min(len(tokenizer.special_strings), 12))
+    near_misses = [variant for token in added for variant in (token.swapcase(), token[:-1])]
+    sizes = (*range(1, 40), 99, 100, 101, 199, 200, 201, 255, 256, 257, 1000)
+    # Runs of one character have paths of equal score, so these show how a Unigram model rounds its totals.
+    ties = [f"{word[:20]} {generator.choice('-=.0a') * generator.randint(3, 40)}" for word in words]
     return [
         "",
         *FRAGMENTS,
+        *map(chr, range(128)),
         *words,
-        *(word.replace(" ", "") for word in words[:300]),
-        *mixed_texts(FRAGMENTS, 1500, seed=0),
-        *mixed_texts((*FRAGMENTS, *some_added, *near_misses), 500, seed=1),
+        *(word.replace(" ", "") for word in words[:200]),
+        *mixed_texts(FRAGMENTS, 1000, seed=0),
+        *mixed_texts((*FRAGMENTS, *added, *near_misses), 400, seed=1),
+        *(context.format(token) for token in added for context in _BESIDE_A_TOKEN),
         *(f"a {unit * size} b" for unit in ("a", "я", "é", "7", "-", " ", "\n") for size in sizes),
-        "one more line.\n" * 5000,
+        " ".join(
+            text for text in ties * 3 if not any(token in text for token in tokenizer.special_strings[:20])
+        ),
     ]

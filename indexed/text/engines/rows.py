@@ -1,7 +1,5 @@
 """Operations on batches of ids that are stored end to end."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from indexed.text.tokenizer.base import Encoded, Tokenizer
@@ -19,12 +17,14 @@ def differing(ours: Encoded, theirs: Encoded) -> list[int]:
     return [row for row, pair in enumerate(pairs) if not np.array_equal(*pair)]
 
 
-def fill(batch: Encoded, empty_rows: list[int], content: Encoded) -> Encoded:
-    """`batch` with the rows of `content` in place of `empty_rows`, which ascend."""
-    places = np.repeat(np.cumsum(batch.lengths)[empty_rows], content.lengths)
+def replaced(batch: Encoded, rows: np.ndarray, content: Encoded) -> Encoded:
+    """`batch` with the rows of `content` in place of `rows`, which ascend."""
+    ends = np.cumsum(batch.lengths)
+    kept = np.split(batch.ids, np.stack([ends[rows] - batch.lengths[rows], ends[rows]], axis=1).ravel())
+    kept[1::2] = [ids.astype(batch.ids.dtype) for ids in split(content)]
     lengths = batch.lengths.copy()
-    lengths[empty_rows] = content.lengths
-    return Encoded(np.insert(batch.ids, places, content.ids), lengths)
+    lengths[rows] = content.lengths
+    return Encoded(np.concatenate(kept), lengths)
 
 
 def wrap(batch: Encoded, tokenizer: Tokenizer) -> Encoded:
@@ -36,12 +36,3 @@ def wrap(batch: Encoded, tokenizer: Tokenizer) -> Encoded:
     places = [ends - batch.lengths] * len(tokenizer.leading_ids) + [ends] * len(tokenizer.trailing_ids)
     ids = np.insert(batch.ids, np.stack(places, axis=1).ravel(), np.tile(around, len(ends)))
     return Encoded(ids, batch.lengths + len(around))
-
-
-def bare_reference(tokenizer: Tokenizer, texts: Sequence[str]) -> Encoded:
-    """The reference's ids without those that it puts around every text."""
-    batch = tokenizer.encode_batch(texts)
-    before, after = len(tokenizer.leading_ids), len(tokenizer.trailing_ids)
-    ends = np.cumsum(batch.lengths)[:, None]
-    around = np.hstack([ends - batch.lengths[:, None] + np.arange(before), ends - 1 - np.arange(after)])
-    return Encoded(np.delete(batch.ids, around.ravel()), batch.lengths - before - after)

@@ -1,7 +1,7 @@
 """What every reference tokenizer offers. The reference defines the ids; engines only speed it up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -25,16 +25,36 @@ class Encoded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Backend:
-    """A tokenizer as `tokenizers.Tokenizer.from_str(json)`, so that an engine can stand in.
+class JsonBackend:
+    """A tokenizer of the `tokenizers` library, with `Tokenizer.normalize` before it if that is given."""
 
-    The two may differ on single characters, which the engine's screen finds, and on `reference_only`.
-    """
-
-    json: str
-    add_special_tokens: bool
+    built: Callable[[], Any]  # Gives the library's object.
     specials_are_plain_text: bool
-    reference_only: tuple[str, ...] = ()  # Strings whose ids differ only in some contexts.
+    normalize: Callable[[str], str] | None = None
+    reference_only: tuple[str, ...] = ()  # Texts that hold one of these are left to the reference.
+
+
+@dataclass(frozen=True)
+class PiecesBackend:
+    """A SentencePiece model. Texts are cut at `specials` first, and the one listed first wins."""
+
+    model: bytes
+    specials: Mapping[str, int]
+    trims_between_specials: bool
+
+
+@dataclass(frozen=True)
+class RanksBackend:
+    """A tiktoken encoding, with `Tokenizer.normalize` before it if that is given."""
+
+    ranks: Mapping[bytes, int]
+    pattern: str
+    specials: Mapping[str, int]  # Those that become one id inside a text.
+    normalize: Callable[[str], str] | None = None
+    reference_only: tuple[str, ...] = ()
+
+
+Backend = JsonBackend | PiecesBackend | RanksBackend
 
 
 class Tokenizer(ABC):
@@ -82,4 +102,9 @@ class Tokenizer(ABC):
         return Encoded.from_lists([self.encode(text) for text in texts])
 
     def backend(self) -> Backend | None:
+        """What an engine needs to know to stand in for it. None if no engine can."""
         return None
+
+    def normalize(self, text: str) -> str:
+        """What this class does to a text, in Python, before its library sees it."""
+        return text

@@ -1,8 +1,6 @@
 """Turn the beginning-of-sequence token on or off, whatever else a tokenizer adds."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -53,18 +51,7 @@ class _Reframed(Reference):
         return self._inner.vocabulary()
 
     def backend(self) -> Backend | None:
-        if (backend := self._inner.backend()) is None:
-            return None
-        frame = {"before": self.leading_ids, "after": self.trailing_ids}
-        before, after = ([{"SpecialToken": {"id": key, "type_id": 0}}] if frame[key] else [] for key in frame)
-        first, second = ({"Sequence": {"id": key, "type_id": 0}} for key in "AB")
-        template = {
-            "type": "TemplateProcessing",
-            "single": [*before, first, *after],
-            "pair": [first, second],
-            "special_tokens": {
-                key: {"id": key, "ids": ids, "tokens": [key] * len(ids)} for key, ids in frame.items() if ids
-            },
-        }
-        serialized = json.dumps({**json.loads(backend.json), "post_processor": template}, ensure_ascii=False)
-        return replace(backend, json=serialized, add_special_tokens=True)
+        return self._inner.backend()
+
+    def normalize(self, text: str) -> str:
+        return self._inner.normalize(text)

@@ -2,11 +2,12 @@
 
 import string
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from indexed.text.tokenizer.base import JsonBackend
 from indexed.text.tokenizer.serialized import Facts, SerializedTokenizer, rebuild
 
 _IDEOGRAPHS = (
@@ -20,30 +21,32 @@ _IDEOGRAPHS = (
 
 
 class OldWordPiece(SerializedTokenizer):
-    """Python finds the words and the library cuts them up. The backend is close enough for an engine."""
+    """Python finds the words and the library cuts them up."""
 
     def __init__(self, name: str, facts: Facts, *, lowercase: bool, add_special_tokens: bool) -> None:
         super().__init__(name, facts, add_special_tokens=add_special_tokens)
         self._lowercase = lowercase
         self.recipe = [*self.recipe, unicodedata.unidata_version]
-        if lowercase:
-            # Python lowercases this letter by its place in the word.
-            self._backend = replace(self._backend, reference_only=("Σ",))
+
+    def backend(self) -> JsonBackend:
+        # Python lowercases this letter by its place in the word.
+        reference_only = ("Σ",) if self._lowercase else ()
+        return replace(super().backend(), normalize=self.normalize, reference_only=reference_only)
 
     @cached_property
     def _built(self) -> Any:
         from tokenizers.pre_tokenizers import WhitespaceSplit
 
-        built = rebuild(self._backend.json)
+        built = rebuild(self.json)
         built.normalizer = None
         built.pre_tokenizer = WhitespaceSplit()
         return built
 
-    def _prepared(self, texts: Sequence[str]) -> list[str]:
-        visible = (text.translate(_BEFORE_CASE) for text in texts)
+    def normalize(self, text: str) -> str:
+        visible = text.translate(_BEFORE_CASE)
         if not self._lowercase:
-            return [text.translate(_CASED) for text in visible]
-        return [unicodedata.normalize("NFD", text.lower()).translate(_UNCASED) for text in visible]
+            return visible.translate(_CASED)
+        return unicodedata.normalize("NFD", visible.lower()).translate(_UNCASED)
 
 
 class _Table(dict[int, str]):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from indexed.errors import TokenizerError
+from indexed.text.tokenizer.base import PiecesBackend
 from indexed.text.tokenizer.reference import Reference, digest, installed, read_file
 
 YUAN_TOKENS = (
@@ -84,6 +85,9 @@ class SentencePiece(Reference):
                 del part[0]
             ids += [self._specials[rest[position]], *part]
         return ids
+
+    def backend(self) -> PiecesBackend:
+        return PiecesBackend(self._model, self._specials, self._trim_separator)
 
     def _decode(self, ids: list[int]) -> str:
         return self._processor.decode(ids)

@@ -10,7 +10,7 @@ from typing import Any
 
 from indexed.errors import IndexedError, TokenizerError
 from indexed.storage.cache import remembered
-from indexed.text.tokenizer.base import Backend, Encoded
+from indexed.text.tokenizer.base import Encoded, JsonBackend
 from indexed.text.tokenizer.reference import ROLES, Reference, digest, installed, read_file, sentinels_in
 from indexed.version import __version__
 
@@ -57,7 +57,8 @@ class Described(Reference):
 class SerializedTokenizer(Described):
     def __init__(self, name: str, facts: Facts, *, add_special_tokens: bool) -> None:
         super().__init__(name, facts, add_special_tokens=add_special_tokens)
-        self._backend = Backend(facts["json"], add_special_tokens, facts["split_special_tokens"])
+        self.json: str = facts["json"]
+        self._splits_special_tokens: bool = facts["split_special_tokens"]
         self._restore_scores: bool = facts["restore_scores"]
         self.chat_template: str | None = facts.get("chat_template")
         self._named_tokens: dict[str, Any] | None = facts.get("named_tokens")
@@ -76,16 +77,12 @@ class SerializedTokenizer(Described):
 
     @cached_property
     def _built(self) -> Any:
-        built = rebuild(self._backend.json, restore_scores=self._restore_scores)
-        built.encode_special_tokens = self._backend.specials_are_plain_text
+        built = rebuild(self.json, restore_scores=self._restore_scores)
+        built.encode_special_tokens = self._splits_special_tokens
         return built
 
-    def _prepared(self, texts: Sequence[str]) -> list[str]:
-        """The texts as the library gets them."""
-        return list(texts)
-
     def _encode(self, text: str) -> list[int]:
-        return self._built.encode(*self._prepared([text]), add_special_tokens=self._add_special_tokens).ids
+        return self._built.encode(self.normalize(text), add_special_tokens=self._add_special_tokens).ids
 
     def encode_batch(self, texts: Sequence[str]) -> Encoded:
         encode = self._built.encode_batch_fast
@@ -93,7 +90,9 @@ class SerializedTokenizer(Described):
         for start in range(0, len(texts), BATCH_TEXTS):
             batch = texts[start : start + BATCH_TEXTS]
             try:
-                encoded = encode(self._prepared(batch), add_special_tokens=self._add_special_tokens)
+                encoded = encode(
+                    list(map(self.normalize, batch)), add_special_tokens=self._add_special_tokens
+                )
                 rows += [row.ids for row in encoded]
             except Exception:  # One by one, the text at fault gets its own message.
                 rows += map(self.encode, batch)
@@ -105,8 +104,8 @@ class SerializedTokenizer(Described):
     def _vocabulary(self) -> dict[str, int]:
         return self._built.get_vocab()
 
-    def backend(self) -> Backend | None:
-        return None if self._restore_scores else self._backend
+    def backend(self) -> JsonBackend:
+        return JsonBackend(lambda: self._built, self._splits_special_tokens)
 
 
 def rebuild(serialized: str, *, restore_scores: bool = False) -> Any:

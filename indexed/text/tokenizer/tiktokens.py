@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from indexed.errors import InputError, MissingDependencyError, OptionError, TokenizerError
+from indexed.text.tokenizer.base import RanksBackend
 from indexed.text.tokenizer.reference import Reference, digest, installed, read_file, sentinels_in
 
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -67,6 +68,11 @@ class NamedEncoding(_Tiktoken):
                 raise InputError(f"the text contains {token}, which TiktokenTokenizer does not allow")
         return self._encoding.encode_ordinary(text)
 
+    def backend(self) -> RanksBackend:
+        encoding = self._encoding
+        ranks = {token: encoding.encode_single_token(token) for token in encoding.token_byte_values()}
+        return RanksBackend(ranks, encoding._pat_str, {}, reference_only=self.special_strings)
+
 
 class RankFile(_Tiktoken):
     """Special tokens take the first `reserved` ids, and the ranks follow."""
@@ -107,9 +113,16 @@ class RankFile(_Tiktoken):
 
     @cached_property
     def _encoding(self) -> Any:
-        ranks = {token: value for value, token in enumerate(self._tokens, len(self._specials))}
         return _tiktoken().Encoding(
-            self.name, pat_str=self._pattern, mergeable_ranks=ranks, special_tokens=self._specials
+            self.name, pat_str=self._pattern, mergeable_ranks=self._ranks(), special_tokens=self._specials
+        )
+
+    def _ranks(self) -> dict[bytes, int]:
+        return {token: value for value, token in enumerate(self._tokens, len(self._specials))}
+
+    def backend(self) -> RanksBackend:
+        return RanksBackend(
+            self._ranks(), self._pattern, {} if self.specials_are_plain_text else self._specials
         )
 
     def _encode(self, text: str) -> list[int]:

@@ -4,8 +4,8 @@ import json
 from functools import cache
 
 import tokenizers
-
 from indexed.text.engines.structures import LLAMA3_PATTERN, QWEN2_PATTERN
+
 from indexed.text.tokenizer.base import Backend, Tokenizer
 from indexed.tokenizer_identity import TokenizerIdentity
 from tests import models

@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 import pytest
+from indexed.text.engines.accelerators import Gigatoken, Tokie
+from indexed.text.engines.screen import StringFinder
 
 from indexed.errors import OptionError
 from indexed.text.engines import EngineMismatchError, accelerators, choice, choose_engine
-from indexed.text.engines.accelerators import Gigatoken, Tokie
-from indexed.text.engines.screen import StringFinder
 from indexed.text.tokenizer import load_tokenizer
 from tests import models
 from tests.text.engines.structures import Plain, allowed, byte_level, config, split_by

@@ -1,0 +1,211 @@
+"""Kernels that divide spans: at added tokens, by a pattern, and where no piece could cross."""
+
+from numba import int64
+
+from indexed.text.kernels import (
+    ACCEPT,
+    AFTER_GAP,
+    AS_TEXT,
+    BACKTRACK,
+    BEGIN,
+    EMIT,
+    FOR_REFERENCE,
+    LEFT_STRIP,
+    RIGHT_STRIP,
+    STATE_SHIFT,
+)
+from indexed.text.kernels.primitives import (
+    Bytes,
+    Int32s,
+    Int64s,
+    byte_pair,
+    character_at,
+    character_pair_slot,
+    find_byte,
+    inlined,
+    previous_character,
+    put_span,
+    trie_step,
+)
+
+
+@inlined
+def _is_white_space(code: int) -> bool:
+    """Unicode's White_Space property, which has not changed since version 6.3."""
+    if code < 0x1680:
+        return 9 <= code <= 13 or code == 32 or code == 0x85 or code == 0xA0
+    return 0x2000 <= code <= 0x200A or code in (0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)
+
+
+@inlined
+def _after_white_space(text: Bytes, at: int, stop: int) -> int:
+    while at < stop:
+        code, size = character_at(text, at)
+        if not _is_white_space(code):
+            break
+        at += size
+    return at
+
+
+@inlined
+def _before_white_space(text: Bytes, start: int, at: int) -> int:
+    while at > start:
+        before = previous_character(text, at)
+        if not _is_white_space(character_at(text, before)[0]):
+            break
+        at = before
+    return at
+
+
+def strip(text: Bytes, spans: Int32s, count: int, out: Int32s, made: Int64s, left: int, right: int) -> int:
+    done = 0
+    for number in range(count):
+        start, stop = int64(spans[2 * number]), int64(spans[2 * number + 1])
+        if left:
+            start = _after_white_space(text, start, stop)
+        if right:
+            stop = _before_white_space(text, start, stop)
+        if start != stop:
+            done = put_span(out, done, start, stop)
+        made[number + 1] = done
+    return done
+
+
+def split_at_tokens(
+    text: Bytes,
+    spans: Int32s,
+    count: int,
+    out: Int32s,
+    made: Int64s,
+    for_reference: Bytes,
+    openings: Bytes,
+    first_byte: int,
+    trie: Int64s,
+    mask: int,
+    tokens: Int64s,
+) -> int:
+    """`tokens` has rows of id, flags and priority. Of those that start at one place, the lowest wins.
+
+    `openings` marks the pairs of bytes with which a token can start. `first_byte` is the byte with which
+    all start, or -1. `for_reference` marks each span in which a token with that flag is found.
+    """
+    done = 0
+    for number in range(count):
+        plain, stop = int64(spans[2 * number]), int64(spans[2 * number + 1])
+        at = plain
+        while at < stop:
+            if first_byte >= 0:
+                at = find_byte(text, at, stop, first_byte)
+            else:
+                while at < stop and not openings[byte_pair(text, at)]:
+                    at += 1
+            best, end, node = -1, at, 0
+            if at < stop and openings[byte_pair(text, at)]:
+                for ahead in range(at, stop):
+                    node, row = trie_step(trie, mask, node, text[ahead])
+                    if node == 0:
+                        break
+                    if row >= 0 and (best < 0 or tokens[3 * row + 2] < tokens[3 * best + 2]):
+                        best, end = row, ahead + 1
+            if best < 0:
+                at += 1
+                continue
+            flags = tokens[3 * best + 1]
+            if flags & FOR_REFERENCE:
+                for_reference[number] = 1
+            elif not flags & AS_TEXT:
+                before = _before_white_space(text, plain, at) if flags & LEFT_STRIP else at
+                if plain < before:
+                    done = put_span(out, done, plain, before)
+                done = put_span(out, done, 0, ~tokens[3 * best])
+                plain = _after_white_space(text, end, stop) if flags & RIGHT_STRIP else end
+            at = end
+        if plain != stop:
+            done = put_span(out, done, plain, stop)
+        made[number + 1] = done
+    return done
+
+
+def scan(
+    text: Bytes,
+    spans: Int32s,
+    count: int,
+    out: Int32s,
+    made: Int64s,
+    classes: Bytes,
+    table: Int32s,
+    end_class: int,
+    keeps_matches: int,
+    keeps_gaps: int,
+) -> int:
+    """Run a pattern's automaton; see `engines/patterns.py`. State 0 is the start, and state 1 a gap.
+
+    A word ends every few bytes, too irregularly to predict, so the inner loop has no branch for that.
+    """
+    done = 0
+    for number in range(count):
+        at, stop = int64(spans[2 * number]), int64(spans[2 * number + 1])
+        if stop < 0:
+            done = put_span(out, done, at, stop)
+        state, accepted = 0, at
+        opening = at << 4  # Where the current match began, and below it the flags of that step.
+        while stop >= 0:
+            entry = 0
+            while at < stop:
+                code, size = character_at(text, at)
+                entry = int64(table[state + int64(classes[code])])
+                if entry & BACKTRACK:
+                    break
+                out[2 * done], out[2 * done + 1] = opening >> 4, at
+                done += entry & EMIT
+                opening ^= (opening ^ (at << 4 | entry & AFTER_GAP)) & -((entry & BEGIN) >> 1)
+                accepted ^= (accepted ^ at) & -((entry & ACCEPT) >> 2)
+                state = entry >> STATE_SHIFT
+                at += size
+            if at == stop:
+                entry = int64(table[state + end_class])
+            start = opening >> 4
+            if not entry & BACKTRACK:
+                if entry & EMIT:
+                    done = put_span(out, done, start, stop)
+                break
+            if accepted > start:
+                if keeps_matches:
+                    done = put_span(out, done, start, accepted)
+                at, state = accepted, 0
+            else:
+                # No match starts here after all, so the character joins the gap before it.
+                at, state = start + character_at(text, start)[1], end_class + 1
+                if keeps_gaps and opening & AFTER_GAP:
+                    done -= 1
+                    opening = int64(out[2 * done]) << 4
+        made[number + 1] = done
+    return done
+
+
+def cut_between_pieces(
+    text: Bytes, spans: Int32s, count: int, out: Int32s, made: Int64s, joined: Bytes, unknown: Bytes
+) -> int:
+    """Cut between any two characters that no piece holds side by side, unless both are `unknown`."""
+    done = 0
+    for number in range(count):
+        start, stop = int64(spans[2 * number]), int64(spans[2 * number + 1])
+        out[2 * done] = start
+        if stop >= 0:
+            previous, size = character_at(text, start)
+            at = start + size
+            while at < stop:
+                code, size = character_at(text, at)
+                if previous | code < 128:
+                    is_joined = int64(joined[previous << 7 | code])
+                else:
+                    is_joined = int64(joined[character_pair_slot(previous, code)])
+                    is_joined |= int64(unknown[previous]) & int64(unknown[code])
+                out[2 * done + 1] = out[2 * done + 2] = at
+                done += 1 - is_joined
+                previous = code
+                at += size
+        out[2 * done + 1] = stop
+        done += 1
+        made[number + 1] = done
+    return done

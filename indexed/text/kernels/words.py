@@ -1,0 +1,243 @@
+"""The loop that turns words into ids. Most words come from a cache, and the rest from the model.
+
+A slot of the cache is four int64. The first two are the key: a short word's bytes and size, or a long
+word's hash and size. The other two hold three ids, or a place in `overflow`, and then the number of ids
+and a Unigram path's margin. `overflow` has a long word's bytes after its ids, so no hash is ever trusted.
+"""
+
+from numba import int64
+
+from indexed.text.kernels import (
+    DOUBLE,
+    FIRST_PIECE_SCORE,
+    KIND,
+    LARGEST_SCORE,
+    RESET_THRESHOLD,
+    ROUNDING,
+    UNIGRAM,
+    WORDPIECE,
+)
+from indexed.text.kernels.models import best_path, longest_pieces, merge_pairs, rounded
+from indexed.text.kernels.primitives import (
+    MULTIPLIER,
+    Bytes,
+    Floats,
+    Int32s,
+    Int64s,
+    inlined,
+    load64,
+    prefetch,
+    slot_of,
+    store64,
+)
+
+_SHORT_WORD, _LONGEST_CACHED = 15, 255
+_IDS_IN_SLOT = 3
+_LOOK_AHEAD = 12  # Words, which is about the time that a read from memory takes.
+_MARGIN_UNIT, _LARGEST_MARGIN = 2.0**-12, 2047.0
+_USED_SLOTS, _USED_OVERFLOW = range(2)
+
+
+@inlined
+def _first_bytes(text: Bytes, start: int, count: int) -> int:
+    """Up to 8 bytes. Two shifts, since one by 64 would be undefined."""
+    return load64(text, start) & ~(-1 << 4 * count << 4 * count)
+
+
+@inlined
+def _short_key(text: Bytes, start: int, size: int) -> tuple[int, int]:
+    head = min(size, 8)
+    return _first_bytes(text, start, head), _first_bytes(text, start + 8, size - head) | size << 56
+
+
+@inlined
+def _long_key(text: Bytes, start: int, size: int) -> tuple[int, int]:
+    digest = load64(text, start + size - 8)
+    for at in range(start, start + size - 8, 8):
+        digest *= MULTIPLIER
+        digest = (digest ^ digest >> 29 & 0x7FFFFFFFF) + load64(text, at)
+    return digest, size | -1 << 56
+
+
+@inlined
+def _home(low: int, high: int, mask: int) -> int:
+    mixed = low * MULTIPLIER
+    return 4 * slot_of((mixed ^ mixed >> 32 & 0xFFFFFFFF) + high + (high >> 40), mask)
+
+
+@inlined
+def _holds_word(overflow: Int32s, place: int, text: Bytes, start: int, size: int) -> bool:
+    differences = load64(overflow, 4 * place + size - 8) ^ load64(text, start + size - 8)
+    for offset in range(0, size - 8, 8):
+        differences |= load64(overflow, 4 * place + offset) ^ load64(text, start + offset)
+    return differences == 0
+
+
+@inlined
+def _remember(
+    cache: Int64s,
+    slot: int,
+    overflow: Int32s,
+    usage: Int64s,
+    text: Bytes,
+    start: int,
+    size: int,
+    out: Int32s,
+    at: int,
+    count: int,
+    margin: float,
+) -> None:
+    """Fill in the value of a slot from the `count` ids at `at`."""
+    summary = (count | int64(min(max(margin, 0.0), _LARGEST_MARGIN) / _MARGIN_UNIT) << 8) << 32
+    usage[_USED_SLOTS] += 1
+    if count <= _IDS_IN_SLOT and size <= _SHORT_WORD:
+        cache[slot + 2], cache[slot + 3] = load64(out, 4 * at), int64(out[at + 2]) & 0xFFFFFFFF | summary
+        return
+    place = usage[_USED_OVERFLOW]
+    cache[slot + 2], cache[slot + 3] = place, summary
+    for offset in range(count):
+        overflow[place + offset] = out[at + offset]
+    place += count
+    if size > _SHORT_WORD:
+        for offset in range(0, size, 8):
+            store64(overflow, 4 * place + offset, load64(text, start + offset))
+        place += (size + 3) >> 2
+    usage[_USED_OVERFLOW] = place
+
+
+@inlined
+def _path_holds(margin: float, total: float, size: int, scores: Floats, rounding: int) -> bool:
+    """Whether a word's best path from a total of 0 is also its best from `total`.
+
+    Each step of a path adds an error of at most half a unit in the last place. Two paths are compared,
+    and the margin was measured with such errors too.
+    """
+    largest = abs(total) + size * scores[LARGEST_SCORE]
+    error = 2 * size * largest * (2.0**-52 if rounding == DOUBLE else 2.0**-23)
+    return margin > error and largest < scores[RESET_THRESHOLD]
+
+
+def encode_words(
+    text: Bytes,
+    words: Int32s,
+    groups: Int64s,
+    group_count: int,
+    out: Int32s,
+    made: Int64s,
+    settings: Int64s,
+    symbols: Int32s,
+    byte_ids: Int32s,
+    trie: Int64s,
+    pairs: Int64s,
+    merged: Int32s,
+    scores: Floats,
+    cache: Int64s,
+    mask: int,
+    overflow: Int32s,
+    overflow_size: int,
+    usage: Int64s,
+    work: Int32s,
+    room: int,
+    keys: Int32s,
+    tree: Int64s,
+    totals: Floats,
+) -> int:
+    """Encode the words of each group, along which a Unigram model adds up its scores.
+
+    Returns the number of ids or, if a word needs more `room`, minus its size.
+    """
+    kind, rounding, last, at = settings[KIND], settings[ROUNDING], groups[group_count] - 1, 0
+    for group in range(group_count):
+        total = 0.0
+        for number in range(groups[group], groups[group + 1]):
+            ahead = min(number + _LOOK_AHEAD, last)
+            start = int64(words[2 * ahead])
+            low, high = _short_key(text, start, (int64(words[2 * ahead + 1]) - start) & _SHORT_WORD)
+            prefetch(cache, 8 * _home(low, high, mask))
+
+            start = int64(words[2 * number])
+            size = int64(words[2 * number + 1]) - start
+            count, slot = -1, -1
+            if 0 < size <= _SHORT_WORD:
+                low, high = _short_key(text, start, size)
+                slot = _home(low, high, mask)
+                while (cache[slot] ^ low) | (cache[slot + 1] ^ high) and cache[slot + 1]:
+                    slot = (slot + 4) & (4 * mask)
+                if cache[slot + 1]:
+                    count = cache[slot + 3] >> 32 & 255
+                    store64(out, 4 * at, cache[slot + 2])
+                    store64(out, 4 * at + 8, cache[slot + 3])
+                    if count <= _IDS_IN_SLOT and kind != UNIGRAM:
+                        at += count
+                        continue
+            elif size < 0:
+                out[at] = ~size
+                at += 1
+                continue
+            elif size <= _LONGEST_CACHED:
+                low, high = _long_key(text, start, size)
+                slot = _home(low, high, mask)
+                while cache[slot + 1]:
+                    if cache[slot] == low and cache[slot + 1] == high:
+                        found = cache[slot + 3] >> 32 & 255
+                        if _holds_word(overflow, cache[slot + 2] + found, text, start, size):
+                            count = found
+                            break
+                    slot = (slot + 4) & (4 * mask)
+
+            if count >= 0:
+                if count > _IDS_IN_SLOT or size > _SHORT_WORD:
+                    for offset in range(0, 4 * count, 8):
+                        store64(out, 4 * at + offset, load64(overflow, 4 * cache[slot + 2] + offset))
+                margin = (cache[slot + 3] >> 40) * _MARGIN_UNIT
+            else:
+                if size >= room and kind != WORDPIECE:
+                    return -size
+                end, margin = at, 0.0
+                if kind == WORDPIECE:
+                    end = longest_pieces(text, start, size, settings, trie, out, at)
+                elif kind != UNIGRAM:
+                    end = merge_pairs(
+                        text,
+                        start,
+                        size,
+                        settings,
+                        symbols,
+                        byte_ids,
+                        trie,
+                        pairs,
+                        merged,
+                        work,
+                        room,
+                        keys,
+                        tree,
+                        out,
+                        at,
+                    )
+                elif slot >= 0:
+                    end, _, margin = best_path(
+                        text, start, size, 0.0, settings, scores, byte_ids, trie, work, room, totals, out, at
+                    )
+                count = end - at
+                if slot >= 0:
+                    # A full cache starts afresh. The common words are soon back.
+                    if 4 * usage[_USED_SLOTS] > 3 * mask or usage[_USED_OVERFLOW] + 512 > overflow_size:
+                        for place in range(4 * mask + 4):
+                            cache[place] = 0
+                        usage[_USED_SLOTS] = usage[_USED_OVERFLOW] = 0
+                        slot = _home(low, high, mask)
+                    cache[slot], cache[slot + 1] = low, high
+                    _remember(cache, slot, overflow, usage, text, start, size, out, at, count, margin)
+
+            if kind != UNIGRAM:
+                at += count
+            elif _path_holds(margin, total, size, scores, rounding):
+                for place in range(at, at + count):
+                    total = rounded(total + scores[FIRST_PIECE_SCORE + out[place]], rounding)
+                at += count
+            else:
+                at, total, margin = best_path(
+                    text, start, size, total, settings, scores, byte_ids, trie, work, room, totals, out, at
+                )
+        made[group + 1] = at
+    return at
