@@ -39,7 +39,7 @@ class EncodeTask:
     sink: "TokenSink"
 
     def start(self) -> Callable[[NumberedUnit], Any]:
-        read = UnitReader(self.reading)
+        read = UnitReader(self.reading, as_bytes=self.recipe.reads_bytes())
         encode: Encode | None = None
         dtypes = self.recipe.dtypes(self.reading.keys)
 

@@ -59,5 +59,9 @@ class Recipe(ABC):
     def is_slow(self) -> bool:
         return self.engine.name == "reference"
 
+    def reads_bytes(self) -> bool:
+        """Whether texts go to the kernels as they are, so that nothing needs them as `str`."""
+        return False
+
     def unit_bytes(self) -> int:
         return SLOW_UNIT_BYTES if self.is_slow() else FAST_UNIT_BYTES

@@ -97,6 +97,9 @@ class ChatRecipe(TextRecipe):
         day = self.today.isoformat() if "strftime_now" in self.template else None
         return {**super().options(), MASK_OPTION: True, "chat_template": template, "chat_date": day}
 
+    def reads_bytes(self) -> bool:
+        return False
+
     def start(self, *, is_first: bool) -> Encode:
         from indexed.text.chat.masks import MaskMaker
 

@@ -13,6 +13,7 @@ from indexed.pipeline.recipes.base import Encode, EncodedColumn, Recipe, RecordM
 from indexed.text.engines import Encoder, EngineChoice, EngineMismatchError
 from indexed.text.inputs.records import BadRecord, Problem, Records, Text
 from indexed.text.tokenizer import Tokenizer
+from indexed.text.utf8 import Utf8Texts
 
 # For documents longer than this, copying them one by one is faster than numpy's insert.
 _LONG_DOCUMENT_TOKENS = 200
@@ -54,6 +55,9 @@ class TextRecipe(Recipe):
     def is_slow(self) -> bool:
         return self.splitter is not None or super().is_slow()
 
+    def reads_bytes(self) -> bool:
+        return not self.is_slow()
+
     def start(self, *, is_first: bool) -> Encode:
         encoder = self.engine.start(audits_at_once=is_first)
 
@@ -73,14 +77,14 @@ class TextRecipe(Recipe):
 
     def _if_encodable(self, values: Sequence[Text]) -> Sequence[Text]:
         try:
-            self.tokenizer.encode_batch(self._texts(list(values))[0])
+            self.tokenizer.encode_batch(list(self._texts(values)[0]))
         except InputError as error:
             raise BadRecord(str(error)) from None
         return values
 
-    def _texts(self, column: list[Any]) -> tuple[list[str], np.ndarray]:
+    def _texts(self, column: Sequence[Any]) -> tuple[Sequence[str], np.ndarray]:
         """The texts to encode one by one, and how many each document has."""
-        if self.splitter is None and list not in set(map(type, column)):
+        if self.splitter is None and (isinstance(column, Utf8Texts) or list not in set(map(type, column))):
             return column, np.ones(len(column), np.int64)
         documents = [value if isinstance(value, list) else [value] for value in column]
         if self.splitter:
@@ -89,7 +93,7 @@ class TextRecipe(Recipe):
             map(len, documents), np.int64, len(documents)
         )
 
-    def _encode_column(self, encoder: Encoder, column: list[Text], lines: Sequence[int]) -> EncodedColumn:
+    def _encode_column(self, encoder: Encoder, column: Sequence[Text], lines: Sequence[int]) -> EncodedColumn:
         texts, texts_per_document = self._texts(column)
         document_of_text = np.repeat(np.arange(len(column)), texts_per_document)
         try:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from indexed.errors import InputError, MissingDependencyError
+from indexed.text.inputs.as_bytes import table_records
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.records import RECORD_OVERHEAD, BadRecord, Records, Span, listed
 from indexed.text.inputs.sources import Source
@@ -192,8 +193,8 @@ def _without_nulls(value: Any) -> Any:
 
 
 class TableReader:
-    def __init__(self, options: ReadOptions) -> None:
-        self._options = options
+    def __init__(self, options: ReadOptions, *, as_bytes: bool) -> None:
+        self._options, self._as_bytes = options, as_bytes
         self._footer: dict[Source, Any] = {}  # Of the latest file.
 
     def _table(self, unit: TableUnit) -> Any:
@@ -209,6 +210,8 @@ class TableReader:
 
     def __call__(self, unit: TableUnit) -> Records:
         table, options = self._table(unit), self._options
+        if self._as_bytes and table.nbytes <= options.max_record_bytes and (found := table_records(table)):
+            return found
         rows = range(len(table))
 
         def one(row: int) -> tuple[Any, ...]:

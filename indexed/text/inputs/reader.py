@@ -4,6 +4,7 @@ import codecs
 import io
 from collections.abc import Callable
 
+from indexed.text.inputs.as_bytes import json_records, plain_records
 from indexed.text.inputs.columnar import TableReader, TableUnit
 from indexed.text.inputs.framed import FramedUnit
 from indexed.text.inputs.jsonl import JsonLinesParser
@@ -14,6 +15,9 @@ from indexed.text.inputs.signatures import refuse_other_kind_of_file
 from indexed.text.inputs.units import LineUnit, Unit
 from indexed.text.inputs.values import checked
 
+# Less than this is parsed in Python, so that a tiny job neither compiles nor links a kernel for it.
+_LEAST_FOR_KERNELS = 1 << 18
+
 
 def _split_lines(data: bytes) -> list[bytes]:
     """The lines with their ends."""
@@ -22,8 +26,11 @@ def _split_lines(data: bytes) -> list[bytes]:
 
 
 class UnitReader:
-    def __init__(self, options: ReadOptions) -> None:
-        self._options, self._tables = options, TableReader(options)
+    """With `as_bytes`, a column is `Utf8Texts` wherever that is quicker to make than a list."""
+
+    def __init__(self, options: ReadOptions, *, as_bytes: bool = False) -> None:
+        self._options, self._as_bytes = options, as_bytes
+        self._tables = TableReader(options, as_bytes=as_bytes)
         self._limit = options.max_record_bytes
         self._parsers: dict[str, Callable[[list[bytes]], Records]] = {
             "jsonl": JsonLinesParser(options),
@@ -53,6 +60,10 @@ class UnitReader:
         if unit.start == 0:
             data = data.removeprefix(codecs.BOM_UTF8)
             refuse_other_kind_of_file(unit.source, data)
+        if self._as_bytes and _LEAST_FOR_KERNELS <= len(data) <= self._limit and not then_oversized:
+            find = json_records if unit.source.format == "jsonl" else plain_records
+            if found := find(data, self._options):
+                return found
         lines = _split_lines(data)
         oversized = []
         if len(data) > self._limit:

@@ -49,7 +49,7 @@ class Problem(NamedTuple):
 class Records:
     """A unit's documents. Lines count from the unit's first, which is 0."""
 
-    columns: list[list[Any]]  # For each key, one value a document.
+    columns: list[Sequence[Any]]  # For each key, one value a document.
     lines: Sequence[int]  # Where each document starts.
     line_count: int
     problems: list[Problem] = field(default_factory=list)
@@ -66,7 +66,8 @@ class Records:
     ) -> "Records":
         """The careful path. `parse` gives an item's value for each key, or None to pass over it."""
         lines: list[int] = []
-        records = cls([[] for _ in range(keys)], lines, line_count)
+        columns: list[list[Any]] = [[] for _ in range(keys)]
+        records = cls([*columns], lines, line_count)
         for line, item in items:
             try:
                 values = parse(item)
@@ -75,7 +76,7 @@ class Records:
                 continue
             if values is not None:
                 lines.append(line)
-                for column, value in zip(records.columns, values, strict=True):
+                for column, value in zip(columns, values, strict=True):
                     column.append(value)
         return records
 
