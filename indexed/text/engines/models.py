@@ -15,7 +15,7 @@ from indexed.text.tokenizer.base import Encoded
 # 64 MB, which holds the different words of about 200 MB of mixed text.
 CACHE_SLOTS = 1 << 21
 CACHE_OVERFLOW = 12 << 20
-_USUAL_ROOM = 1 << 12
+_USUAL_ROOM = 4200  # Not a power of two, or the columns of `work` would compete for the same cache lines.
 
 _fill_pairs, _fill_joined = (
     NativeKernel("indexed.text.kernels.primitives", name) for name in ("fill_pairs", "fill_joined")
@@ -59,7 +59,6 @@ class Model:
     byte_ids: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int32))
     trie: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
     pairs: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
-    merged: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int32))
     scores: np.ndarray = field(default_factory=partial(np.zeros, 1, np.float64))
     # For a model whose words may be whole texts: where those can be cut. See `cut_between_pieces`.
     joined: np.ndarray | None = None
@@ -71,9 +70,9 @@ class Model:
         rows = np.arange(len(groups))
         if self.joined is not None:
             rows, groups = batch.rows, batch.divide(_cut_between_pieces, self.joined, self.unknown)
-        out = batch.buffers.get("ids", batch.size + len(batch.spans) + 8, np.int32)
+        out = batch.buffers.get("ids", batch.size + len(batch.spans) + 16, np.int32)
         made = np.zeros(len(groups), np.int64)
-        tables = (self.settings, self.symbols, self.byte_ids, self.trie, self.pairs, self.merged, self.scores)
+        tables = (self.settings, self.symbols, self.byte_ids, self.trie, self.pairs, self.scores)
         remembered = (
             cache.slots,
             len(cache.slots) // 4 - 1,
@@ -81,12 +80,16 @@ class Model:
             len(cache.overflow),
             cache.usage,
         )
-        room, keys = _USUAL_ROOM, np.empty(256, np.int32)
+        room, keys, block = (
+            _USUAL_ROOM,
+            np.empty(256, np.int32),
+            np.empty(3 * kernels.WORDS_IN_BLOCK, np.int64),
+        )
         while True:
             work = batch.buffers.get("work", 4 * room, np.int32)
             # A model needs either the tree or the totals, so they share their memory.
             tree = batch.buffers.get("tree", 2 * room, np.int64)
-            scratch = (work, room, keys, tree, tree.view(np.float64))
+            scratch = (work, room, keys, tree, tree.view(np.float64), block)
             count = _encode_words(
                 batch.text, batch.spans, groups, len(groups) - 1, out, made, *tables, *remembered, *scratch
             )
@@ -102,10 +105,11 @@ class Model:
         rows = np.array(list(merges), np.int64).reshape(-1, 4)
         if rows[:, 2].max(initial=0) >= (1 << kernels.RANK_BITS) - 1:
             raise Unsupported("its vocabulary is too large")
-        size = 1 << max(4, (2 * len(rows)).bit_length())
-        self.pairs, self.merged = np.full(size, -1, np.int64), np.zeros(size, np.int32)
-        self.settings[kernels.PAIR_MASK] = size - 1
-        _fill_pairs(self.pairs, self.merged, size - 1, rows, len(rows))
+        for bits in range(max(4, (9 * len(rows) // 4).bit_length()), 26):
+            self.pairs, self.settings[kernels.PAIR_MASK] = np.full(2 << bits, -1, np.int64), (1 << bits) - 1
+            if _fill_pairs(self.pairs, (1 << bits) - 1, rows, len(rows)) != kernels.TOO_SMALL:
+                return
+        raise Unsupported("its vocabulary is too large")
 
     def _set_cuts(self, pieces: Collection[str], unknowns: Unknowns) -> None:
         """No piece can cross two characters that none holds side by side, so a text can be cut there."""
@@ -203,7 +207,7 @@ class Model:
 
 
 def _check_symbol(symbol: int) -> None:
-    if symbol >> kernels.SYMBOL_BITS:
+    if (symbol + 1) >> kernels.SYMBOL_BITS:
         raise Unsupported("its vocabulary is too large")
 
 

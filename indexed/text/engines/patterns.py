@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexed.text.engines.stages import CODE_POINTS, Scan, Unsupported
-from indexed.text.kernels import ACCEPT, AFTER_GAP, BACKTRACK, BEGIN, EMIT, STATE_SHIFT
+from indexed.text.kernels import ACCEPT, BACKTRACK, CUT, ENDS_GAP, GAP_STATE, START_STATE
 
 # From the text of a class, such as `[^\s\p{L}]`, to a flag for each code point.
 Members = Callable[[str], np.ndarray]
@@ -253,32 +253,31 @@ def compile_pattern(
     classes, kinds = _character_classes(
         sorted({node.test.members for node in matcher.nodes if node.test}), members
     )
-    width = len(kinds) + 1
-    start, gap = "start", "gap"
-    states: list[Any] = [start, gap]
-    numbers = {start: 0, gap: 1}
+    states: list[Any] = ["start", "gap"]
+    numbers: dict[Any, int] = {}
 
-    def leads_to(state: Any) -> int:
-        if state not in numbers:
-            numbers[state] = len(states)
-            states.append(state)
+    def number_of(threads: tuple[int, ...]) -> int:
+        if threads not in numbers:
+            numbers[threads] = len(states)
+            states.append(threads)
         if len(states) > _MAX_STATES:
             raise Unsupported("its pattern is too large")
-        return numbers[state] * width << STATE_SHIFT
+        return numbers[threads]
 
-    def entry(state: Any, inside: set[str] | None) -> int:
+    def step(state: int, inside: set[str] | None) -> tuple[int, int]:
+        """The next state and the action, before a character of this kind or at the end."""
         opened = matcher.step((matcher.first,), inside)[0]
-        begin = BEGIN | leads_to(opened or gap)
-        if state == start:
-            return begin
-        if state == gap:
-            ended = EMIT if keeps_gaps else 0
-            return begin | ended | AFTER_GAP if opened or inside is None else leads_to(gap)
-        threads, matches = matcher.step(state, inside)
-        if threads:
-            return leads_to(threads) | (ACCEPT if matches else 0)
-        return begin | (EMIT if keeps_matches else 0) if matches else BACKTRACK
+        if state == START_STATE:
+            action = 0
+        elif state == GAP_STATE:
+            action = CUT | ENDS_GAP if opened or inside is None else 0
+        else:
+            threads, matches = matcher.step(states[state], inside)
+            if threads:
+                return number_of(threads), ACCEPT if matches else 0
+            action = CUT if matches else BACKTRACK
+        return number_of(opened) if opened else GAP_STATE, action
 
     # The list of states grows as their rows are filled.
-    table = [entry(state, inside) for state in states for inside in (*kinds, None)]
-    return Scan(classes, np.array(table, np.int32), len(kinds), keeps_matches, keeps_gaps)
+    rows = [[step(state, inside) for inside in (*kinds, None)] for state, _ in enumerate(states)]
+    return Scan(classes, np.array(rows, np.int32).transpose(1, 0, 2).copy(), keeps_matches, keeps_gaps)

@@ -185,17 +185,17 @@ class SplitAtTokens:
 @dataclass
 class Scan:
     classes: np.ndarray
-    table: np.ndarray
-    end_class: int
+    steps: np.ndarray  # By class and state. The last class is the end of a span.
     keeps_matches: bool
     keeps_gaps: bool
 
-    @property
-    def arguments(self) -> tuple:
-        return self.classes, self.table, self.end_class, self.keeps_matches, self.keeps_gaps
+    def arguments(self, batch: Batch) -> tuple:
+        actions = batch.buffers.get("actions", batch.size + len(batch.spans) + 2, np.uint8)
+        classes, states, _ = self.steps.shape
+        return actions, self.classes, self.steps, states, classes - 1, self.keeps_matches, self.keeps_gaps
 
     def __call__(self, batch: Batch) -> None:
-        batch.divide(_scan, *self.arguments)
+        batch.divide(_scan, *self.arguments(batch))
 
 
 @dataclass
@@ -266,7 +266,7 @@ class Rewrite:
 
     @staticmethod
     def _matches(batch: Batch, pattern: Scan) -> tuple[np.ndarray, np.ndarray]:
-        found, made = batch.find(_scan, *pattern.arguments)
+        found, made = batch.find(_scan, *pattern.arguments(batch))
         is_match = found[:, 1] >= 0  # The rest are tokens, which the kernel passes on.
         return found[is_match], np.concatenate([[0], np.cumsum(is_match)])[made]
 

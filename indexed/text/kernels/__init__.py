@@ -8,9 +8,10 @@ of int32: where a stretch of the text starts and ends, or (0, ~id) for a token t
 PADDING = 32
 TOO_SMALL = -1  # What a kernel returns if its output does not fit.
 
-# The bits of an entry in a scanner's table. The rest is the next state's place in that table.
-EMIT, BEGIN, ACCEPT, AFTER_GAP, BACKTRACK = 1, 2, 4, 8, 16
-STATE_SHIFT = 5
+# What a scanner does before a character: end a span, which may be a gap between matches; note that a match
+# could end here; or go back, since the match that it was following has failed.
+CUT, ENDS_GAP, ACCEPT, BACKTRACK = 1, 2, 4, 8
+START_STATE, GAP_STATE = 0, 1
 
 # How a string that is searched for is treated.
 LEFT_STRIP, RIGHT_STRIP, AS_TEXT, FOR_REFERENCE = 1, 2, 4, 8
@@ -30,3 +31,4 @@ DOUBLE, SINGLE, MIXED = range(3)
 
 SYMBOL_BITS, RANK_BITS = 20, 23
 PAIR_HASH_BITS = 20  # Of the table that says which characters a piece holds side by side.
+WORDS_IN_BLOCK = 128  # How many words are looked up in the cache together.

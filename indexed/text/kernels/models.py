@@ -18,29 +18,30 @@ from indexed.text.kernels import (
     LONGEST_WORD,
     MIXED,
     PAIR_MASK,
-    RANK_BITS,
     RESET_THRESHOLD,
     ROUNDING,
+    SYMBOL_BITS,
     TAKES_WHOLE_WORDS,
     TRIE_MASK,
     UNKNOWN_ID,
     UNKNOWN_SCORE,
 )
 from indexed.text.kernels.primitives import (
+    NO_MERGE,
     Bytes,
     Floats,
     Int32s,
     Int64s,
     called,
     character_at,
+    find_merge,
     inlined,
+    least_of_16,
     longest_match,
-    pair_slot,
     trie_step,
 )
 
-_NO_MERGE = (1 << RANK_BITS) - 1
-# Up to this size a rank and a place fit one int32, and a vectorized search for the least beats a tree.
+# Below this size a rank and a place fit one int32, and a vectorized search for the least beats a tree.
 _SHORT_WORD = 256
 _FAR = 1e300
 
@@ -78,11 +79,12 @@ def _write_ids(
 
 
 @inlined
-def _set_rank(place: int, rank: int, size: int, keys: Int32s, tree: Int64s) -> None:
-    if size <= _SHORT_WORD:
+def _set_rank(place: int, rank: int, leaves: int, keys: Int32s, tree: Int64s) -> None:
+    """A short word has its ranks in `keys`, and no `leaves`. A long one has them in a tournament tree."""
+    if not leaves:
         keys[place] = rank << 8 | place
         return
-    node = size + place
+    node = leaves + place
     tree[node] = rank << 32 | place
     while node > 1:
         node >>= 1
@@ -90,26 +92,30 @@ def _set_rank(place: int, rank: int, size: int, keys: Int32s, tree: Int64s) -> N
 
 
 @inlined
-def _first_merge(size: int, keys: Int32s, tree: Int64s) -> int:
+def _first_merge(size: int, leaves: int, keys: Int32s, tree: Int64s) -> int:
     """Where the pair of the lowest rank starts, the leftmost of equals. -1 if nothing can merge."""
-    if size > _SHORT_WORD:
-        return -1 if tree[1] >> 32 == _NO_MERGE else tree[1] & 0xFFFFFFFF
-    least = keys[0]
-    for place in range(1, size):
-        least = min(least, keys[place])
-    return -1 if least >> 8 == _NO_MERGE else int64(least) & 255
+    if leaves:
+        return -1 if tree[1] >> 32 == NO_MERGE else tree[1] & 0xFFFFFFFF
+    least, place = least_of_16(keys, 0), 16
+    while place < size:
+        least, place = min(least, least_of_16(keys, place)), place + 16
+    return -1 if least >> 8 == NO_MERGE else least & 255
 
 
 @inlined
 def _rank_pair(
-    left: int, size: int, work: Int32s, room: int, pairs: Int64s, mask: int, keys: Int32s, tree: Int64s
+    left: int,
+    right: int,
+    leaves: int,
+    work: Int32s,
+    room: int,
+    pairs: Int64s,
+    mask: int,
+    keys: Int32s,
+    tree: Int64s,
 ) -> None:
-    right, rank = int64(work[room + left]), _NO_MERGE
-    if right < size:
-        slot = pair_slot(pairs, mask, int64(work[left]), int64(work[right]))
-        work[3 * room + left] = slot
-        rank = pairs[slot] & _NO_MERGE  # A free slot is all ones.
-    _set_rank(left, rank, size, keys, tree)
+    rank, work[3 * room + left] = find_merge(pairs, mask, int64(work[left]), int64(work[right]))
+    _set_rank(left, rank, leaves, keys, tree)
 
 
 @called
@@ -122,7 +128,6 @@ def merge_pairs(
     byte_ids: Int32s,
     trie: Int64s,
     pairs: Int64s,
-    merged: Int32s,
     work: Int32s,
     room: int,
     keys: Int32s,
@@ -136,38 +141,37 @@ def merge_pairs(
         if end == start + size:
             out[at] = whole
             return at + 1
-    if size <= _SHORT_WORD:
-        for place in range(size):
-            keys[place] = _NO_MERGE << 8
-    else:
-        for node in range(2 * size):
-            tree[node] = _NO_MERGE << 32
-    mask, first, last, place = settings[PAIR_MASK], size, -1, 0
+    leaves = 0 if size < _SHORT_WORD else size + 1
+    for node in range(2 * leaves):
+        tree[node] = NO_MERGE << 32
+    if not leaves:
+        for place in range(0, size, 16):
+            for offset in range(16):
+                keys[place + offset] = NO_MERGE << 8
+    # The symbols form a ring with one at `size` that merges with nothing, so no end needs a branch.
+    mask, reads_bytes, last, place = settings[PAIR_MASK], settings[KIND] == BYTE_BPE, size, 0
+    work[size] = (1 << SYMBOL_BITS) - 1
     while place < size:
         code, width = int64(text[start + place]), 1
-        if settings[KIND] != BYTE_BPE:
+        if not reads_bytes:
             code, width = character_at(text, start + place)
         if symbols[code] >= 0:
-            work[place], work[room + place], work[2 * room + place] = symbols[code], size, last
-            if last >= 0:
-                work[room + last] = place
-                _rank_pair(last, size, work, room, pairs, mask, keys, tree)
-            first, last = min(first, place), place
+            work[place], work[room + last], work[2 * room + place] = symbols[code], place, last
+            _rank_pair(last, place, leaves, work, room, pairs, mask, keys, tree)
+            last = place
         place += width
+    work[room + last] = size
     while True:
-        left = _first_merge(size, keys, tree)
+        left = _first_merge(size, leaves, keys, tree)
         if left < 0:
             break
         right = int64(work[room + left])
         following, before = int64(work[room + right]), int64(work[2 * room + left])
-        work[left], work[room + left] = merged[work[3 * room + left]], following
-        if following < size:
-            work[2 * room + following] = left
-        _set_rank(right, _NO_MERGE, size, keys, tree)
-        _rank_pair(left, size, work, room, pairs, mask, keys, tree)
-        if before >= 0:
-            _rank_pair(before, size, work, room, pairs, mask, keys, tree)
-    return _write_ids(text, start, first, size, work, room, settings, byte_ids, out, at)[0]
+        work[left], work[room + left], work[2 * room + following] = work[3 * room + left], following, left
+        _set_rank(right, NO_MERGE, leaves, keys, tree)
+        _rank_pair(left, following, leaves, work, room, pairs, mask, keys, tree)
+        _rank_pair(before, left, leaves, work, room, pairs, mask, keys, tree)
+    return _write_ids(text, start, int64(work[room + size]), size, work, room, settings, byte_ids, out, at)[0]
 
 
 @inlined

@@ -1,6 +1,7 @@
 """What the kernels share: raw memory, UTF-8, and the hash tables that hold a vocabulary.
 
-All integers are int64, since numba turns a mix of signed and unsigned ones into floats.
+All integers are int64, since numba turns a mix of signed and unsigned ones into floats. It also assumes
+that no sum or product overflows, so hashes use `scrambled` and exclusive or.
 """
 
 from typing import Annotated, Any
@@ -22,7 +23,9 @@ called = numba.njit(error_model="numpy")
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _ADDRESS = _I8.as_pointer()
-MULTIPLIER = 0x2545F4914F6CDD1D
+_MULTIPLIER = 0x2545F4914F6CDD1D
+NO_MERGE = (1 << RANK_BITS) - 1
+_MOST_EVICTIONS = 1000
 
 
 def _address(builder: Any, pointer: Any, offset: Any) -> Any:
@@ -51,6 +54,41 @@ def store64(context: Any, pointer: Any, offset: Any, value: Any) -> Any:
         return values[2]
 
     return int64(pointer, int64, int64), emit
+
+
+@intrinsic
+def advanced(context: Any, pointer: Any, offset: Any) -> Any:
+    """The pointer, that many bytes further on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(_address(builder, *values), values[0].type)
+
+    return pointer(pointer, int64), emit
+
+
+@intrinsic
+def scrambled(context: Any, key: Any) -> Any:
+    """The key times a large odd number, wrapped around. numba's own product must never overflow."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.mul(values[0], _I64(_MULTIPLIER))
+
+    return int64(int64), emit
+
+
+@intrinsic
+def least_of_16(context: Any, numbers: Any, start: Any) -> Any:
+    """The least of 16 int32, in a few vector instructions."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(_I32, 16)
+        loaded = builder.load(
+            builder.bitcast(builder.gep(values[0], [values[1]]), vector.as_pointer()), align=4
+        )
+        least = builder.call(_function(builder, "llvm.vector.reduce.smin.v16i32", _I32, vector), [loaded])
+        return builder.sext(least, _I64)
+
+    return int64(numbers, int64), emit
 
 
 @intrinsic
@@ -122,7 +160,7 @@ def put_span(spans: Int32s, count: int, start: int, stop: int) -> int:
 
 @inlined
 def slot_of(key: int, mask: int) -> int:
-    return (key * MULTIPLIER >> 36) & mask
+    return (scrambled(key) >> 36) & mask
 
 
 @inlined
@@ -184,23 +222,46 @@ def fill_trie(trie: Int64s, mask: int, text: Bytes, offsets: Int64s, values: Int
     return node
 
 
+# The merges are a cuckoo hash table, so that a lookup has no branch to mispredict. An entry is two int64:
+# the two symbols followed by their merge's rank, or -1 in a free slot, and then the merged symbol.
+
+
 @inlined
-def pair_slot(pairs: Int64s, mask: int, left: int, right: int) -> int:
-    """An entry is the two symbols and then the rank of their merge, or -1 in a free slot."""
+def _pair_slots(key: int, mask: int) -> tuple[int, int]:
+    mixed = scrambled(key)
+    return 2 * (mixed >> 36 & mask), 2 * slot_of(mixed ^ mixed >> 29, mask)
+
+
+@inlined
+def find_merge(pairs: Int64s, mask: int, left: int, right: int) -> tuple[int, int]:
+    """The rank, which is `NO_MERGE` if there is none, and the merged symbol."""
     key = left << SYMBOL_BITS | right
-    slot = slot_of(key, mask)
-    while pairs[slot] >= 0 and pairs[slot] >> RANK_BITS != key:
-        slot = (slot + 1) & mask
-    return slot
+    one, other = _pair_slots(key, mask)
+    # All ones where the slot holds another pair.
+    misses_one = -int64(pairs[one] >> RANK_BITS != key)
+    misses_other = -int64(pairs[other] >> RANK_BITS != key)
+    rank = (pairs[one] | misses_one) & (pairs[other] | misses_other) & NO_MERGE
+    return rank, (pairs[one + 1] | misses_one) & (pairs[other + 1] | misses_other)
 
 
-def fill_pairs(pairs: Int64s, merged: Int32s, mask: int, merges: Int64s, count: int) -> int:
+def fill_pairs(pairs: Int64s, mask: int, merges: Int64s, count: int) -> int:
     """`merges` has rows of left, right, rank and result. A later row replaces an earlier one."""
     for row in range(0, 4 * count, 4):
-        left, right = merges[row], merges[row + 1]
-        slot = pair_slot(pairs, mask, left, right)
-        pairs[slot] = (left << SYMBOL_BITS | right) << RANK_BITS | merges[row + 2]
-        merged[slot] = merges[row + 3]
+        key = merges[row] << SYMBOL_BITS | merges[row + 1]
+        entry, merged = key << RANK_BITS | merges[row + 2], merges[row + 3]
+        slot, other = _pair_slots(key, mask)
+        slot = other if pairs[other] >> RANK_BITS == key else slot
+        if pairs[slot] >> RANK_BITS == key:
+            pairs[slot] = -1
+        for _ in range(_MOST_EVICTIONS):
+            entry, pairs[slot] = pairs[slot], entry
+            merged, pairs[slot + 1] = pairs[slot + 1], merged
+            if entry < 0:
+                break
+            one, other = _pair_slots(entry >> RANK_BITS, mask)
+            slot = other if slot == one else one
+        if entry >= 0:
+            return TOO_SMALL
     return count
 
 

@@ -1,30 +1,33 @@
 """Kernels that divide spans: at added tokens, by a pattern, and where no piece could cross."""
 
-from numba import int64
+from numba import int64, uint32
 
 from indexed.text.kernels import (
     ACCEPT,
-    AFTER_GAP,
     AS_TEXT,
     BACKTRACK,
-    BEGIN,
-    EMIT,
+    CUT,
+    ENDS_GAP,
     FOR_REFERENCE,
+    GAP_STATE,
     LEFT_STRIP,
     RIGHT_STRIP,
-    STATE_SHIFT,
+    START_STATE,
 )
 from indexed.text.kernels.primitives import (
     Bytes,
     Int32s,
     Int64s,
+    advanced,
     byte_pair,
     character_at,
     character_pair_slot,
     find_byte,
     inlined,
+    load64,
     previous_character,
     put_span,
+    store64,
     trie_step,
 )
 
@@ -126,59 +129,78 @@ def split_at_tokens(
     return done
 
 
+@inlined
+def _last_match(text: Bytes, at: int, stop: int, classes: Bytes, steps: Int32s, states: int) -> int:
+    """Where the match that starts at `at` could last have ended, or `at` if there is none."""
+    accepted, state = at, START_STATE
+    while at < stop:
+        code, size = character_at(text, at)
+        step = int64(classes[code]) * states + state
+        accepted = at if steps[2 * step + 1] & ACCEPT else accepted
+        state, at = int64(steps[2 * step]), at + size
+    return accepted
+
+
 def scan(
     text: Bytes,
     spans: Int32s,
     count: int,
     out: Int32s,
     made: Int64s,
+    actions: Bytes,
     classes: Bytes,
-    table: Int32s,
+    steps: Int32s,
+    states: int,
     end_class: int,
     keeps_matches: int,
     keeps_gaps: int,
 ) -> int:
-    """Run a pattern's automaton; see `engines/patterns.py`. State 0 is the start, and state 1 a gap.
+    """Run a pattern's automaton. `steps` has the next state and the action, for each class and state.
 
-    A word ends every few bytes, too irregularly to predict, so the inner loop has no branch for that.
+    A word ends every few bytes, too irregularly to predict, so the inner loop has no branch for that. It
+    writes each place as the end of one span and the start of the next, and moves on only at a cut.
     """
     done = 0
     for number in range(count):
         at, stop = int64(spans[2 * number]), int64(spans[2 * number + 1])
+        first, state = done, START_STATE
+        out[2 * done] = at
         if stop < 0:
-            done = put_span(out, done, at, stop)
-        state, accepted = 0, at
-        opening = at << 4  # Where the current match began, and below it the flags of that step.
-        while stop >= 0:
-            entry = 0
+            made[number + 1] = done = put_span(out, done, at, stop)
+            continue
+        while True:
             while at < stop:
                 code, size = character_at(text, at)
-                entry = int64(table[state + int64(classes[code])])
-                if entry & BACKTRACK:
+                column = advanced(steps, 8 * int64(classes[code]) * states)
+                action = int64(column[2 * state + 1])
+                if action & BACKTRACK:
                     break
-                out[2 * done], out[2 * done + 1] = opening >> 4, at
-                done += entry & EMIT
-                opening ^= (opening ^ (at << 4 | entry & AFTER_GAP)) & -((entry & BEGIN) >> 1)
-                accepted ^= (accepted ^ at) & -((entry & ACCEPT) >> 2)
-                state = entry >> STATE_SHIFT
+                store64(out, 8 * done + 4, at * 0x1_0000_0001)
+                actions[done] = action
+                done += action & CUT
+                state = int64(uint32(column[2 * state]))
                 at += size
             if at == stop:
-                entry = int64(table[state + end_class])
-            start = opening >> 4
-            if not entry & BACKTRACK:
-                if entry & EMIT:
-                    done = put_span(out, done, start, stop)
-                break
-            if accepted > start:
-                if keeps_matches:
-                    done = put_span(out, done, start, accepted)
-                at, state = accepted, 0
+                action = int64(steps[2 * (end_class * states + state) + 1])
+                if not action & BACKTRACK:
+                    out[2 * done + 1], actions[done] = stop, action
+                    done += action & CUT
+                    break
+            start = int64(out[2 * done])
+            at = _last_match(text, start, at, classes, steps, states)
+            if at > start:
+                out[2 * done + 1], out[2 * done + 2], actions[done] = at, at, CUT
+                done, state = done + 1, START_STATE
             else:
                 # No match starts here after all, so the character joins the gap before it.
-                at, state = start + character_at(text, start)[1], end_class + 1
-                if keeps_gaps and opening & AFTER_GAP:
+                at, state = start + character_at(text, start)[1], GAP_STATE
+                if done > first and actions[done - 1] & ENDS_GAP:
                     done -= 1
-                    opening = int64(out[2 * done]) << 4
+        if not (keeps_matches and keeps_gaps):
+            found, done = done, first
+            for span in range(first, found):
+                store64(out, 8 * done, load64(out, 8 * span))
+                done += keeps_gaps if actions[span] & ENDS_GAP else keeps_matches
         made[number + 1] = done
     return done
 

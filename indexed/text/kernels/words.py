@@ -2,7 +2,8 @@
 
 A slot of the cache is four int64. The first two are the key: a short word's bytes and size, or a long
 word's hash and size. The other two hold three ids, or a place in `overflow`, and then the number of ids
-and a Unigram path's margin. `overflow` has a long word's bytes after its ids, so no hash is ever trusted.
+and a Unigram path's margin, under a sign bit that says which.
+`overflow` has a long word's bytes after its ids, so no hash is ever trusted.
 """
 
 from numba import int64
@@ -16,24 +17,25 @@ from indexed.text.kernels import (
     ROUNDING,
     UNIGRAM,
     WORDPIECE,
+    WORDS_IN_BLOCK,
 )
 from indexed.text.kernels.models import best_path, longest_pieces, merge_pairs, rounded
 from indexed.text.kernels.primitives import (
-    MULTIPLIER,
     Bytes,
     Floats,
     Int32s,
     Int64s,
+    called,
     inlined,
     load64,
     prefetch,
+    scrambled,
     slot_of,
     store64,
 )
 
 _SHORT_WORD, _LONGEST_CACHED = 15, 255
 _IDS_IN_SLOT = 3
-_LOOK_AHEAD = 12  # Words, which is about the time that a read from memory takes.
 _MARGIN_UNIT, _LARGEST_MARGIN = 2.0**-12, 2047.0
 _USED_SLOTS, _USED_OVERFLOW = range(2)
 
@@ -54,15 +56,15 @@ def _short_key(text: Bytes, start: int, size: int) -> tuple[int, int]:
 def _long_key(text: Bytes, start: int, size: int) -> tuple[int, int]:
     digest = load64(text, start + size - 8)
     for at in range(start, start + size - 8, 8):
-        digest *= MULTIPLIER
-        digest = (digest ^ digest >> 29 & 0x7FFFFFFFF) + load64(text, at)
+        digest = scrambled(digest)
+        digest = digest ^ (digest >> 29 & 0x7FFFFFFFF) ^ load64(text, at)
     return digest, size | -1 << 56
 
 
 @inlined
 def _home(low: int, high: int, mask: int) -> int:
-    mixed = low * MULTIPLIER
-    return 4 * slot_of((mixed ^ mixed >> 32 & 0xFFFFFFFF) + high + (high >> 40), mask)
+    mixed = scrambled(low)
+    return 4 * slot_of(mixed ^ (mixed >> 32 & 0xFFFFFFFF) ^ high ^ high >> 40, mask)
 
 
 @inlined
@@ -94,7 +96,7 @@ def _remember(
         cache[slot + 2], cache[slot + 3] = load64(out, 4 * at), int64(out[at + 2]) & 0xFFFFFFFF | summary
         return
     place = usage[_USED_OVERFLOW]
-    cache[slot + 2], cache[slot + 3] = place, summary
+    cache[slot + 2], cache[slot + 3] = place, summary | -1 << 63
     for offset in range(count):
         overflow[place + offset] = out[at + offset]
     place += count
@@ -117,6 +119,53 @@ def _path_holds(margin: float, total: float, size: int, scores: Floats, rounding
     return margin > error and largest < scores[RESET_THRESHOLD]
 
 
+@called
+def _prepare_block(
+    text: Bytes,
+    words: Int32s,
+    first: int,
+    stop: int,
+    cache: Int64s,
+    mask: int,
+    overflow: Int32s,
+    block: Int64s,
+) -> None:
+    """Note the words' keys and slots, and ask for their memory, so that the waits for it overlap."""
+    for number in range(first, stop):
+        start = int64(words[2 * number])
+        size = int64(words[2 * number + 1]) - start
+        if 0 < size <= _SHORT_WORD:
+            low, high = _short_key(text, start, size)
+        elif 0 < size <= _LONGEST_CACHED:
+            low, high = _long_key(text, start, size)
+        else:
+            low, high = -1, -1  # No slot has this key.
+        row, slot = 3 * (number - first), _home(low, high, mask)
+        block[row], block[row + 1], block[row + 2] = low, high, slot
+        prefetch(cache, 8 * slot)
+    for row in range(0, 3 * (stop - first), 3):
+        slot = block[row + 2]
+        prefetch(overflow, 4 * (cache[slot + 2] & cache[slot + 3] >> 63))
+
+
+@called
+def _copy_common_words(
+    number: int, stop: int, block: Int64s, cache: Int64s, out: Int32s, at: int
+) -> tuple[int, int]:
+    """Go on for as long as each word's first slot holds it, and all of its ids."""
+    row = 3 * (number % WORDS_IN_BLOCK)
+    while number < stop:
+        slot = block[row + 2]
+        summary = cache[slot + 3]
+        if (cache[slot] ^ block[row]) | (cache[slot + 1] ^ block[row + 1]) | summary >> 63:
+            break
+        store64(out, 4 * at, cache[slot + 2])
+        store64(out, 4 * at + 8, summary)
+        at += summary >> 32 & 255
+        number, row = number + 1, row + 3
+    return number, at
+
+
 def encode_words(
     text: Bytes,
     words: Int32s,
@@ -129,7 +178,6 @@ def encode_words(
     byte_ids: Int32s,
     trie: Int64s,
     pairs: Int64s,
-    merged: Int32s,
     scores: Floats,
     cache: Int64s,
     mask: int,
@@ -141,55 +189,53 @@ def encode_words(
     keys: Int32s,
     tree: Int64s,
     totals: Floats,
+    block: Int64s,
 ) -> int:
     """Encode the words of each group, along which a Unigram model adds up its scores.
 
     Returns the number of ids or, if a word needs more `room`, minus its size.
     """
-    kind, rounding, last, at = settings[KIND], settings[ROUNDING], groups[group_count] - 1, 0
+    kind, rounding, at, prepared = settings[KIND], settings[ROUNDING], 0, 0
     for group in range(group_count):
-        total = 0.0
-        for number in range(groups[group], groups[group + 1]):
-            ahead = min(number + _LOOK_AHEAD, last)
-            start = int64(words[2 * ahead])
-            low, high = _short_key(text, start, (int64(words[2 * ahead + 1]) - start) & _SHORT_WORD)
-            prefetch(cache, 8 * _home(low, high, mask))
-
+        total, number, stop = 0.0, groups[group], groups[group + 1]
+        while number < stop:
+            if number == prepared:
+                prepared = min(number + WORDS_IN_BLOCK, groups[group_count])
+                _prepare_block(text, words, number, prepared, cache, mask, overflow, block)
+            if kind != UNIGRAM:
+                end = min(stop, prepared)
+                number, at = _copy_common_words(number, end, block, cache, out, at)
+                if number == end:
+                    continue
             start = int64(words[2 * number])
             size = int64(words[2 * number + 1]) - start
-            count, slot = -1, -1
-            if 0 < size <= _SHORT_WORD:
-                low, high = _short_key(text, start, size)
-                slot = _home(low, high, mask)
-                while (cache[slot] ^ low) | (cache[slot + 1] ^ high) and cache[slot + 1]:
-                    slot = (slot + 4) & (4 * mask)
-                if cache[slot + 1]:
-                    count = cache[slot + 3] >> 32 & 255
-                    store64(out, 4 * at, cache[slot + 2])
-                    store64(out, 4 * at + 8, cache[slot + 3])
-                    if count <= _IDS_IN_SLOT and kind != UNIGRAM:
-                        at += count
-                        continue
-            elif size < 0:
+            row = 3 * (number % WORDS_IN_BLOCK)
+            number += 1
+            if size < 0:
                 out[at] = ~size
                 at += 1
                 continue
-            elif size <= _LONGEST_CACHED:
-                low, high = _long_key(text, start, size)
-                slot = _home(low, high, mask)
-                while cache[slot + 1]:
-                    if cache[slot] == low and cache[slot + 1] == high:
-                        found = cache[slot + 3] >> 32 & 255
-                        if _holds_word(overflow, cache[slot + 2] + found, text, start, size):
-                            count = found
-                            break
-                    slot = (slot + 4) & (4 * mask)
+            low, high, count = block[row], block[row + 1], -1
+            slot = block[row + 2] if size <= _LONGEST_CACHED else -1
+            while slot >= 0 and cache[slot + 1]:
+                if cache[slot] == low and cache[slot + 1] == high:
+                    found = cache[slot + 3] >> 32 & 255
+                    if size <= _SHORT_WORD or _holds_word(
+                        overflow, cache[slot + 2] + found, text, start, size
+                    ):
+                        count = found
+                        break
+                slot = (slot + 4) & (4 * mask)
 
             if count >= 0:
-                if count > _IDS_IN_SLOT or size > _SHORT_WORD:
-                    for offset in range(0, 4 * count, 8):
-                        store64(out, 4 * at + offset, load64(overflow, 4 * cache[slot + 2] + offset))
-                margin = (cache[slot + 3] >> 40) * _MARGIN_UNIT
+                if cache[slot + 3] < 0:
+                    for offset in range(0, 4 * count, 32):
+                        for part in range(offset, offset + 32, 8):
+                            store64(out, 4 * at + part, load64(overflow, 4 * cache[slot + 2] + part))
+                else:
+                    store64(out, 4 * at, cache[slot + 2])
+                    store64(out, 4 * at + 8, cache[slot + 3])
+                margin = (cache[slot + 3] >> 40 & 0x7FFFFF) * _MARGIN_UNIT
             else:
                 if size >= room and kind != WORDPIECE:
                     return -size
@@ -206,7 +252,6 @@ def encode_words(
                         byte_ids,
                         trie,
                         pairs,
-                        merged,
                         work,
                         room,
                         keys,
