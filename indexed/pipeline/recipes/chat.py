@@ -101,10 +101,14 @@ class ChatRecipe(TextRecipe):
         return False
 
     def start(self, *, is_first: bool) -> Encode:
+        from indexed.text.chat.extents import extent_finder
         from indexed.text.chat.masks import MaskMaker
 
         find_turns, encoder = self._turn_finder(), self.engine.start(audits_at_once=is_first)
-        make_mask = MaskMaker(self.tokenizer, byte_level=self.engine.is_byte_level)
+        extents = (
+            None if self.is_slow() else extent_finder(self.tokenizer, byte_level=self.engine.is_byte_level)
+        )
+        make_mask = MaskMaker(self.tokenizer, extents)
 
         def render(values: Sequence[Any]) -> list[Any]:
             conversation = conversation_of(values)

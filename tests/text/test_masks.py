@@ -1,0 +1,56 @@
+"""Masks that come from the ids alone must be those that the reference's offsets give."""
+
+import random
+
+import pytest
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
+
+import indexed
+from indexed.text.chat.extents import extent_finder
+from indexed.text.chat.masks import MaskMaker
+from indexed.text.chat.turns import Rendered
+
+WORDS = ["a", "b", "ab", " ", " ", "  ", "\n", "é", "語", "🫨", "▁", "<s>", "</s>", "[I]", "<0x41>"]
+RARE = ["<r>", "<l>", "<n>", "<w>", "<unk>", "▁▁"]
+MARK_SPACES = normalizers.Replace(" ", "▁")
+STRUCTURES = {
+    "llama 2": (normalizers.Sequence([normalizers.Prepend("▁"), MARK_SPACES]), None),
+    "mistral": (None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
+    "always": (None, pre_tokenizers.Metaspace(prepend_scheme="always")),
+    "never": (None, pre_tokenizers.Metaspace(prepend_scheme="never")),
+    "gemma": (MARK_SPACES, pre_tokenizers.Split(" ", "merged_with_previous")),
+}
+
+
+def load(tmp_path, normalizer, splitter, *, byte_fallback=True):
+    merges = [("▁", "a"), ("a", "b"), ("▁", "▁"), ("▁a", "b"), ("b", "▁"), ("é", "é"), ("▁", "é")]
+    pieces = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁abé", *map("".join, merges)]
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    built = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=byte_fallback))
+    built.normalizer, built.pre_tokenizer = normalizer, splitter
+    built.add_special_tokens(["<unk>", "<s>", "</s>", AddedToken("<r>", rstrip=True, normalized=False)])
+    built.add_tokens([AddedToken(content, normalized=False) for content in ("[I]", "▁▁")])
+    built.add_tokens([AddedToken("<l>", lstrip=True, normalized=False), AddedToken("<n>", normalized=True)])
+    built.add_tokens([AddedToken("<w>", single_word=True, normalized=False)])
+    built.save(str(tmp_path / "tokenizer.json"))
+    return indexed.load_tokenizer(tmp_path / "tokenizer.json", add_special_tokens=False)
+
+
+@pytest.mark.parametrize("byte_fallback", [True, False])
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_sentencepiece_masks_are_those_of_the_offsets(tmp_path, structure, byte_fallback):
+    tokenizer, rng = load(tmp_path, *STRUCTURES[structure], byte_fallback=byte_fallback), random.Random(0)
+    find = extent_finder(tokenizer, byte_level=False)
+    fast, slow, found = MaskMaker(tokenizer, find), MaskMaker(tokenizer, None), 0
+    for _ in range(1000):
+        text = "".join(rng.choices(WORDS * 4 + RARE, k=rng.randint(1, 8)))
+        places = sorted(rng.choices(range(len(text) + 1), k=4))
+        rendered, batch = [Rendered(text, [places[:2], places[2:]])], tokenizer.encode_batch([text])
+        assert fast(rendered, batch).tolist() == slow(rendered, batch).tolist(), rendered
+        found += find(text, batch.ids, places) is not None
+    assert found > (600 if byte_fallback else 200)
+
+
+def test_a_tokenizer_that_changes_the_text_is_left_to_the_offsets(tmp_path):
+    tokenizer = load(tmp_path, normalizers.NFKC(), pre_tokenizers.Metaspace())
+    assert extent_finder(tokenizer, byte_level=False) is None
