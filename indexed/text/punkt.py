@@ -25,6 +25,12 @@ class _SpaceKeepingVars(PunktLanguageVars):
     _period_context_fmt = r"\S*%(SentEndChars)s\s*(?=(?P<after_tok>%(NonWord)s|(?P<next_tok>\S+)))"
 
 
+class _WordByWordVars(PunktLanguageVars):
+    """Finds the same matches, but tries each run of non-spaces once and not each of its suffixes."""
+
+    _period_context_fmt = rf"(?<!\S){_SpaceKeepingVars._period_context_fmt}"
+
+
 class _WordCases(dict[str, int]):
     """Stands in for NLTK's defaultdict, which grows by each unknown word that is looked up."""
 
@@ -63,6 +69,8 @@ class FastPunkt:
 
     def __init__(self, parameters: Any, *, keep_newlines: bool) -> None:
         self._plain = plain_punkt(parameters, keep_newlines=keep_newlines)
+        if keep_newlines:
+            self._plain._lang_vars = _WordByWordVars()
         self._parameters = parameters
         self._paired_words = {_NUMBER}.union(*parameters.collocations)
         self._doubtful_words = parameters.abbrev_types | {pair[0] for pair in parameters.collocations}

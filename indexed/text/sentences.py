@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from indexed.errors import FormatError, MissingDependencyError, MissingFileError, OptionError
+from indexed.errors import FormatError, InputError, MissingDependencyError, MissingFileError, OptionError
 
 # Megatron hands Punkt this many characters at a time, so a sentence also ends at each multiple.
 SLICE_CHARS = 1_000_000
@@ -41,7 +41,12 @@ class SentenceSplitter:
         """The sentences of `text`, in order."""
         sentences = []
         for start in range(0, len(text), SLICE_CHARS):
-            sentences += self._split_slice(text[start : start + SLICE_CHARS])
+            try:
+                sentences += self._split_slice(text[start : start + SLICE_CHARS])
+            except TimeoutError:
+                raise InputError(
+                    "NLTK reached its time limit while it split this text into sentences"
+                ) from None
         return sentences
 
     @cached_property

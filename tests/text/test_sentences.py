@@ -6,12 +6,13 @@ import subprocess
 import sys
 import threading
 from pydoc_data.topics import topics
+from unittest.mock import Mock
 
 import nltk
 import pytest
 from nltk.tokenize.punkt import PunktLanguageVars, PunktSentenceTokenizer, PunktTokenizer
 
-from indexed.errors import FormatError, MissingDependencyError, MissingFileError, OptionError
+from indexed.errors import FormatError, InputError, MissingDependencyError, MissingFileError, OptionError
 from indexed.text import punkt, sentences
 from indexed.text.sentences import load_splitter
 from tests.punkt import ABBREVIATIONS, CASES_SEEN, SENTENCE_STARTERS, write_punkt_data
@@ -113,6 +114,18 @@ def test_nltk_and_re_agree_on_white_space_apart_from_the_disputed_characters():
 def test_a_sentence_ends_at_each_million_characters():
     text = "word " * 199_999 + "straddling it. Last"
     assert load_splitter().split(text) == [text[:1_000_000], "dling it.", "Last"]
+
+
+def test_a_long_word_beside_a_disputed_space_is_no_obstacle():
+    rest = "a" * 200_000 + "\x1c end"
+    assert load_splitter(keep_newlines=True).split(f"Look. {rest}") == ["Look. ", rest]
+
+
+def test_nltks_time_limit_is_the_fault_of_the_text():
+    splitter = load_splitter()
+    splitter._split_slice = Mock(side_effect=TimeoutError)
+    with pytest.raises(InputError, match="time limit"):
+        splitter.split("Any text.")
 
 
 @both_modes
