@@ -1,6 +1,7 @@
 """Megatron's rule for turning records into sequences of ids."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
@@ -17,6 +18,8 @@ from indexed.text.utf8 import Utf8Texts
 
 # For documents longer than this, copying them one by one is faster than numpy's insert.
 _LONG_DOCUMENT_TOKENS = 200
+# If memory runs out on a smaller record, the record is not to blame and must not be skipped.
+_LARGE_RECORD_CHARACTERS = 1 << 20
 
 
 class Splitter(Protocol):
@@ -67,19 +70,27 @@ class TextRecipe(Recipe):
             ]
 
         def encode(records: Records) -> tuple[Records, list[EncodedColumn]]:
-            try:
+            with suppress(InputError, MemoryError):
                 return encode_all(records)
-            except InputError:
-                # Some text cannot be encoded. Trying the records one by one finds which.
-                return encode_all(records.refined(self._if_encodable))
+            # Some text cannot be encoded. Trying the records one by one finds which.
+            lines = iter(records.lines)
+            return encode_all(
+                records.refined(lambda values: self._if_encodable(encoder, values, next(lines)))
+            )
 
         return encode
 
-    def _if_encodable(self, values: Sequence[Text]) -> Sequence[Text]:
-        try:
-            self.tokenizer.encode_batch(list(self._texts(values)[0]))
-        except InputError as error:
-            raise BadRecord(str(error)) from None
+    def _if_encodable(self, encoder: Encoder, values: Sequence[Text], line: int) -> Sequence[Text]:
+        for value in values:
+            try:
+                self._encode_column(encoder, [value], [line])
+            except InputError as error:
+                raise BadRecord(str(error)) from None
+            except MemoryError:
+                size = len(value) if isinstance(value, str) else sum(map(len, value))
+                if size < _LARGE_RECORD_CHARACTERS:
+                    raise
+                raise BadRecord(f"not enough memory to tokenize a text of {size:,} characters") from None
         return values
 
     def _texts(self, column: Sequence[Any]) -> tuple[Sequence[str], np.ndarray]:
