@@ -38,6 +38,9 @@ class Executor(ABC):
         An error, in a unit or from `units`, is raised in its turn, after all earlier results.
         """
 
+    def prepare(self, workers: int, module: str) -> None:  # noqa: B027
+        """Start up to that many workers now, to import `module` while the parent gets its task ready."""
+
     @abstractmethod
     def close(self) -> None:
         """Stop all work now. A later `map` starts new workers."""

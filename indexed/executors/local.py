@@ -61,6 +61,10 @@ class LocalExecutor(Executor):
         finally:
             permits.put(False)
 
+    def prepare(self, workers: int, module: str) -> None:
+        while len(self._processes) < min(workers, self.workers):
+            self._start_process().post("import", -1, module)
+
     def close(self) -> None:
         while self._processes:
             self._processes.pop().kill()
@@ -105,8 +109,11 @@ class LocalExecutor(Executor):
         """The least busy worker. One is started only when needed, so small jobs stay cheap."""
         best = min(self._processes, key=busy.count, default=None)
         if best is None or (best in busy and len(self._processes) < self.workers):
-            events = self._events
-            best = WorkerProcess(lambda *event: events.put(event))
-            self._processes.append(best)
+            best = self._start_process()
             best.post("task", -1, pickled_task)
         return best if busy.count(best) < _QUEUED_PER_WORKER else None
+
+    def _start_process(self) -> WorkerProcess:
+        events = self._events
+        self._processes.append(WorkerProcess(lambda *event: events.put(event)))
+        return self._processes[-1]

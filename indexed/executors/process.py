@@ -29,6 +29,8 @@ SINGLE_THREADED = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
 }
+# glibc would hand each unit's buffers back to the system, and fault their pages in again for the next.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
 class WorkerProcess:
@@ -45,7 +47,7 @@ class WorkerProcess:
                     [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *map(str, sys.path)],
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,
-                    env=os.environ | SINGLE_THREADED,
+                    env=_KEEP_FREED_MEMORY | dict(os.environ) | SINGLE_THREADED,
                 )
             self._outbox: SimpleQueue[Any] = SimpleQueue()
             self._deliver = deliver

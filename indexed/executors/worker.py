@@ -1,12 +1,14 @@
 """The main loop of a local worker process."""
 
 import gc
+import importlib
 import os
 import pickle
 import socket
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any
 
@@ -34,14 +36,20 @@ def portable(error: Exception) -> Exception:
     return WorkerError(f"a worker failed:\n{''.join(traceback.format_exception(error))}")
 
 
-def start_task(pickled_task: bytes) -> Callable[[Any], Any]:
+@contextmanager
+def _loading() -> Iterator[None]:
     # What a task loads stays for good, so the collector would only waste time on it.
     gc.disable()
     try:
-        return pickle.loads(pickled_task).start()  # noqa: S301
+        yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+def start_task(pickled_task: bytes) -> Callable[[Any], Any]:
+    with _loading():
+        return pickle.loads(pickled_task).start()  # noqa: S301
 
 
 def serve(descriptor: int) -> None:
@@ -54,6 +62,10 @@ def serve(descriptor: int) -> None:
     paused: dict[int, Paused] = {}
     while True:
         kind, number, value = inbox.get()
+        if kind == "import":
+            with _loading():
+                importlib.import_module(value)
+            continue
         if kind == "task":
             pickled_task, run = value, None
             continue
