@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from indexed.errors import OptionError
 from indexed.text.tokenizer import TYPES, Tokenizer, load_tokenizer
+from indexed.text.tokenizer.presets import PRESETS
 from indexed.text.tokenizer.recorded import reload_tokenizer
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ TOKENIZER_ALIASES = {
     "name": "--tokenizer",
     "type": "--tokenizer-type",
     "revision": "--tokenizer-revision",
+    "preset": "--tokenizer-preset",
     "legacy": "--legacy-tokenizer",
     "eod": "--eod-token",
     "special_tokens": "--tokenizer-special-tokens",
@@ -46,7 +48,14 @@ def add_tokenizer_flags(parser: argparse.ArgumentParser, *, default: str = "the 
     add(
         "--tokenizer",
         metavar="NAME_OR_PATH",
-        help=f"a hub name, folder, tokenizer.json, SentencePiece .model or 'bytes' (default: {default})",
+        help="a hub name, folder, tokenizer.json, SentencePiece .model, Tekken's JSON, tiktoken rank file "
+        f"or 'bytes' (default: {default})",
+    )
+    add("--tokenizer-preset", choices=list(PRESETS), help="the pattern and special tokens of a rank file")
+    add(
+        "--special-tokens-as-text",
+        action="store_true",
+        help="encode <|endoftext|>, <s> and the like inside a text as plain text, not as their ids",
     )
     add("--tokenizer-revision", metavar="REVISION", help="the hub model's branch, tag or commit")
     add(
@@ -123,6 +132,8 @@ def tokenizer_from_flags(args: argparse.Namespace, *, legacy: bool = False) -> T
         tiktoken_num_special_tokens=args.tiktoken_num_special_tokens,
         revision=args.tokenizer_revision,
         trust_remote_code=args.trust_remote_code,
+        preset=args.tokenizer_preset,
+        special_tokens_as_text=args.special_tokens_as_text,
         **options,
     )
     if counts_eod:

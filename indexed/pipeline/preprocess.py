@@ -1,5 +1,6 @@
 """The front door of the pipeline."""
 
+import logging
 import os
 import time
 import warnings
@@ -29,6 +30,9 @@ from indexed.text.inputs.opening import open_inputs
 from indexed.text.inputs.options import MAX_RECORD_BYTES
 from indexed.text.sentences import load_splitter
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
+from indexed.text.tokenizer.reference import Reference
+
+log = logging.getLogger(__name__)
 
 
 def preprocess(
@@ -105,7 +109,7 @@ def preprocess(
         workers: How many processes encode. By default, one for each CPU that may be used.
         executor: "local", or "ray" to encode on a cluster.
         ray_address: The cluster to join.
-        engine: "auto" takes the fastest library that gives the tokenizer's ids; "reference" its own.
+        engine: "auto" takes the fast engine where it gives the tokenizer's ids; "reference" its library.
         force: Replace existing output, and another job's unfinished work. An input is never replaced.
         progress: Called with a `Progress` at the start and after each unit of a few megabytes.
         json_keys: The fields or columns to encode, each into a dataset of its own. "a.b" is nested.
@@ -184,6 +188,7 @@ def preprocess(
         engine=engine,
         splitter=splitter,
         chat=chat,
+        is_local=pool.is_local,
     )
     template = JobTemplate(
         reading=reading,
@@ -229,11 +234,17 @@ def _recipe(
     engine: str,
     splitter: Splitter | None,
     chat: ChatOptions,
+    is_local: bool,
 ) -> TextRecipe:
     make: Callable[..., TextRecipe] = TextRecipe
     if chat.keys():
         tokenizer = chat_tokenizer(tokenizer)
         make = partial(ChatRecipe, template=chat.template_for(tokenizer), template_file=chat.template_file())
+    if isinstance(tokenizer, Reference):
+        for caution in tokenizer.cautions:
+            log.warning("%s.", caution)
+        if is_local:
+            tokenizer = tokenizer.for_this_machine()
     # Rows need something between documents, unless the tokenizer puts it there itself.
     append_eod = append_eod or (output_format == "npy" and tokenizer.trailing_ids[-1:] != (tokenizer.eod,))
     if append_eod:

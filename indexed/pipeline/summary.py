@@ -81,8 +81,9 @@ def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:
         notes.append(f"Special tokens inside the texts: in {count:,}, encoded as plain text.")
     else:
         notes.append(
-            f"Special tokens inside the texts: in {count:,}, each encoded as one id. Megatron's older "
-            "GPT-2, BERT and tiktoken types (`legacy=True`) encode them as plain text."
+            f"Special tokens inside the texts: in {count:,}, each encoded as one id. "
+            "`special_tokens_as_text=True` encodes them as plain text, as Megatron's older GPT-2, BERT and "
+            "tiktoken types (`legacy=True`) do."
         )
     return [*notes, *tokenizer.notes]
 

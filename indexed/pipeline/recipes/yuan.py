@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from indexed.text.engines import choose_engine
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source, files_under
 from indexed.text.tokenizer import load_tokenizer
+from indexed.text.tokenizer.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ def preprocess_yuan(
     files = _chosen_files(os.path.expanduser(folders[0]), data_idx)
     output_path = os.path.expanduser(output_path)
     reading = ReadOptions(encoding=encoding, max_record_bytes=max_record_bytes, drop_undecodable=True)
-    tokenizer = load_tokenizer(tokenizer_path, type="Yuan")
+    loaded = load_tokenizer(tokenizer_path, type="Yuan")
+    tokenizer = cast(Reference, loaded).for_this_machine()
     recipe = _YuanRecipe(
         tokenizer=tokenizer,
         engine=choose_engine(tokenizer, "auto"),

@@ -1,24 +1,26 @@
 """Hub names and folders, whose ids are AutoTokenizer's. Importing it takes seconds, so its work is cached."""
 
 import json
-import subprocess
 import sys
 from dataclasses import asdict, replace
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from indexed.errors import MissingFileError, TokenizerError
 from indexed.text.tokenizer.auto_facts import Request, encode_with, examine, open_auto
+from indexed.text.tokenizer.bos import with_bos
+from indexed.text.tokenizer.facts import Facts, installed, remembered_facts
+from indexed.text.tokenizer.files import MAX_FILE_BYTES, Payload, TokenizerFile, content_digest
 from indexed.text.tokenizer.hub import downloaded_snapshot, is_hub_name
-from indexed.text.tokenizer.reference import MAX_FILE_BYTES, digest, installed, read_file
-from indexed.text.tokenizer.serialized import Described, Facts, SerializedTokenizer, remembered_facts
+from indexed.text.tokenizer.rank_files import from_tekken
+from indexed.text.tokenizer.reference import Reference
+from indexed.text.tokenizer.serialized import Described, SerializedTokenizer
 
 # Weights and data often share a tokenizer's folder.
 _UNRELATED = {".safetensors", ".bin", ".idx", ".pt", ".pth", ".ckpt", ".distcp", ".gguf", ".onnx", ".h5"}
 _UNRELATED |= {".msgpack", ".manifest", ".jsonl", ".gz", ".zst", ".parquet", ".arrow", ".npy", ".log"}
-
-_FACTS_REVISION = 1  # Raise it when `examine` gives other facts.
 
 _CHILD = (
     "import sys; sys.path[:] = sys.argv[1:]; from indexed.text.tokenizer.auto_facts import serve; serve()"
@@ -34,7 +36,23 @@ class LiveTokenizer(Described):
 
     @cached_property
     def _auto(self) -> Any:
-        return open_auto(self._request)
+        auto = open_auto(self._request)
+        auto.split_special_tokens = self.specials_are_plain_text
+        return auto
+
+    def read_special_tokens_as_text(self) -> None:
+        super().read_special_tokens_as_text()
+        vars(self).pop("_auto", None)
+        auto = self._auto
+        ids = {token: auto.convert_tokens_to_ids(token) for token in self.special_strings}
+        self._refuse_if_reached(
+            [
+                token
+                for token, value in ids.items()
+                if value != auto.unk_token_id
+                and value in encode_with(auto, f"{token} a{token}", add_special_tokens=False)
+            ]
+        )
 
     def _encode(self, text: str) -> list[int]:
         return encode_with(self._auto, text, add_special_tokens=self._add_special_tokens)
@@ -46,7 +64,7 @@ class LiveTokenizer(Described):
         return self._auto.get_vocab()
 
 
-def from_pretrained(request: Request, *, add_special_tokens: bool) -> Described:
+def from_pretrained(request: Request, *, add_special_tokens: bool) -> Reference:
     name, fresh, content, commit = request.name, None, {}, None
     if Path(name).is_dir():
         request = replace(request, name=str(Path(name).absolute()))
@@ -63,18 +81,24 @@ def from_pretrained(request: Request, *, add_special_tokens: bool) -> Described:
             f"the tokenizer {name} does not exist, and is not a hub name such as org/model"
         )
 
-    files = {key: digest(read_file(path, "vocabulary file")) for key, path in request.files.items()}
+    files = {key: TokenizerFile(path, "vocabulary file").digest for key, path in request.files.items()}
     if fresh and snapshot is None:
-        facts = fresh  # With no commit to key it by, a cached answer could go stale.
+        # With no commit to key it by, a cached answer could go stale.
+        facts = fresh | {"payload": Payload.in_memory(fresh.get("payload", b""))}
     else:
-        key = [_FACTS_REVISION, installed("transformers"), asdict(request), content, files]
-        facts = remembered_facts(name, key, lambda: fresh or _examine(request))
+        key = [installed("transformers"), bool(find_spec("mistral_common")), asdict(request), content, files]
+        facts = remembered_facts(name, "tokenizers", key, lambda: fresh or _examine(request))
 
-    if facts["live"]:
+    tokenizer: Reference
+    if "tekken" in facts:
+        tokenizer = from_tekken(facts["tekken"])
+        tokenizer.name = name
+        tokenizer = with_bos(tokenizer, add_special_tokens and bool(facts["frame"][0]))
+    elif facts["live"]:
         live = LiveTokenizer(request, facts, add_special_tokens=add_special_tokens)
         # Python code and its settings decide the ids too, and no JSON captures them.
         live.name, live.recipe = name, [live.recipe, content or request.revision, files, live.library]
-        tokenizer: Described = live
+        tokenizer = live
     else:
         tokenizer = SerializedTokenizer(name, facts, add_special_tokens=add_special_tokens)
     tokenizer.revision = commit
@@ -83,7 +107,7 @@ def from_pretrained(request: Request, *, add_special_tokens: bool) -> Described:
 
 def _folder_digests(folder: Path) -> dict[str, str]:
     return {
-        path.name: digest(path.read_bytes())
+        path.name: content_digest(path)
         for path in folder.iterdir()
         if path.suffix not in _UNRELATED and path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
     }
@@ -92,6 +116,8 @@ def _folder_digests(folder: Path) -> dict[str, str]:
 def _examine(request: Request) -> Facts:
     if "transformers" in sys.modules:
         return examine(request)
+    import subprocess
+
     # A child can hide torch from transformers, and takes its memory with it.
     child = subprocess.run(
         [sys.executable, "-c", _CHILD, *map(str, sys.path)],
@@ -104,4 +130,4 @@ def _examine(request: Request) -> Facts:
     answer = json.loads(child.stdout.splitlines()[-1])
     if "error" in answer:
         raise TokenizerError(answer["error"])
-    return answer
+    return answer | {"payload": answer["payload"].encode()} if "payload" in answer else answer

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from indexed.errors import TokenizerError
+from indexed.text.tokenizer.facts import Facts, installed
+from indexed.text.tokenizer.files import digest
 from indexed.text.tokenizer.hub import downloaded_snapshot
-from indexed.text.tokenizer.reference import ROLES, digest, installed
-from indexed.text.tokenizer.serialized import Facts, describe, frame_of, rebuild, special_strings_of
+from indexed.text.tokenizer.reference import ROLES
+from indexed.text.tokenizer.serialized import describe, frame_of, rebuild, special_strings_of
 
 # A class that overrides one of these may change a text, or its ids, in Python.
 _ENCODING_METHODS = (
@@ -58,6 +60,8 @@ def open_auto(request: Request) -> Any:
     except Exception as error:  # Anything from an HTTP error to a KeyError.
         where = "folder" if Path(request.name).is_dir() else "hub name (no such file or folder exists)"
         raise TokenizerError(f"cannot load a tokenizer from {request.name}, as a {where}: {error}") from error
+    if _is_mistral_common(auto):
+        return auto
     if len(auto) <= len(auto.added_tokens_decoder) + 1:
         # Given a config.json alone, transformers builds a tokenizer that turns every word into nothing.
         raise TokenizerError(f"{request.name} has no vocabulary: its tokenizer files are missing")
@@ -73,12 +77,31 @@ def open_auto(request: Request) -> Any:
     return auto
 
 
+def _is_mistral_common(auto: Any) -> bool:
+    """With that package installed, AutoTokenizer hands it a model that has a tekken.json."""
+    return type(auto).__name__ == "MistralCommonBackend"
+
+
+def _mistral_facts(auto: Any, request: Request) -> Facts:
+    path = str(auto.init_kwargs.get("tokenizer_path") or auto._tokenizer_path)
+    if request.special_tokens:
+        raise TokenizerError(
+            f"mistral-common reads {request.name}, and cannot add {request.special_tokens[0]} to it: "
+            "pass the model's tokenizer.json as `tokenizer`"
+        )
+    if not path.endswith(".json"):
+        raise TokenizerError(f"mistral-common reads {request.name} from {path}: pass that as `tokenizer`")
+    return {"tekken": path, "frame": _frame(auto)}
+
+
 def encode_with(auto: Any, text: str, *, add_special_tokens: bool) -> list[int]:
     return auto(text).input_ids if add_special_tokens else auto.convert_tokens_to_ids(auto.tokenize(text))
 
 
 def examine(request: Request) -> Facts:
     auto = open_auto(request)
+    if _is_mistral_common(auto):
+        return _mistral_facts(auto, request)
     vocabulary = auto.get_vocab()
     roles = {role: getattr(auto, f"{role}_token") for role in ROLES if role != "eod"}
     templates = auto.chat_template
@@ -94,6 +117,8 @@ def examine(request: Request) -> Facts:
         notes=_notes(auto, request),
         chat_template=templates.get("default") if isinstance(templates, dict) else templates,
         named_tokens=auto.special_tokens_map,
+        sanitize_control_tokens=bool(getattr(auto, "sanitize_control_tokens", False)),
+        chat_control_tokens=getattr(auto, "chat_control_tokens", None),
     )
     if exact := _standalone(auto):
         return {**facts, **exact, "live": False}
@@ -129,7 +154,7 @@ def _standalone(auto: Any) -> Facts | None:
     ):
         return None
     return {
-        "json": serialized,
+        "payload": serialized.encode(),
         "digest": digest(serialized.encode()),
         "restore_scores": restore_scores,
         "split_special_tokens": copy.encode_special_tokens,
@@ -180,4 +205,4 @@ def serve() -> None:
         answer = examine(request)
     except TokenizerError as error:
         answer = {"error": str(error)}
-    print("\n" + json.dumps(answer))
+    print("\n" + json.dumps(answer, default=bytes.decode))

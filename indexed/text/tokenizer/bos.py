@@ -1,6 +1,8 @@
 """Turn the beginning-of-sequence token on or off, whatever else a tokenizer adds."""
 
+import copy
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +28,18 @@ class _Reframed(Reference):
     """Another tokenizer, with other leading ids."""
 
     def __init__(self, inner: Reference, leading_ids: tuple[int, ...]) -> None:
-        for attribute in (*_SHARED, "special_strings", "specials_are_plain_text"):
+        for attribute in (*_SHARED, "special_strings", "specials_are_plain_text", "cautions"):
             setattr(self, attribute, getattr(inner, attribute))
         self.leading_ids = leading_ids
         self._inner = inner
+
+    def remember_arguments(self, arguments: dict[str, Any]) -> None:
+        self._inner.remember_arguments(arguments)
+
+    def for_this_machine(self) -> Reference:
+        light = copy.copy(self)
+        light._inner = self._inner.for_this_machine()
+        return light
 
     def _encode(self, text: str) -> list[int]:
         return [*self.leading_ids, *self._inner.encode(text)[len(self._inner.leading_ids) :]]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from indexed.errors import OptionError
-from indexed.text.tokenizer import auto, literal, pieces, serialized, tiktokens, vocab_files
+from indexed.text.tokenizer import auto, literal, pieces, rank_files, serialized, tiktokens, vocab_files
 from indexed.text.tokenizer.auto_facts import Request
 from indexed.text.tokenizer.hub import commit_of, model_file
 from indexed.text.tokenizer.reference import Reference, sentinel_names
@@ -30,6 +30,8 @@ class Options:
     tiktoken_num_special_tokens: int = 1000
     revision: str | None = None
     trust_remote_code: bool = False
+    preset: str | None = None
+    special_tokens_as_text: bool = False
 
     def model(self) -> str:
         """GPT-NeoX passes every kind of model as its vocabulary file."""
@@ -161,7 +163,7 @@ def _neox_pieces(options: Options) -> Reference:
 
 
 def _rank_file(options: Options) -> Reference:
-    return tiktokens.RankFile(
+    return rank_files.from_megatron_json(
         options.model(),
         pattern=options.tiktoken_pattern,
         vocab_size=options.vocab_size or 2**17,
@@ -194,6 +196,13 @@ def _fixed(build: Callable[[Options], Reference]) -> Callable[[Options], Referen
     return refuse_additions
 
 
+def yuan_of_0_1_0(options: Options) -> Reference:
+    """Release 0.1.0 also made `</s>` one id. This is only for the datasets that it wrote."""
+    return pieces.yuan(
+        _model_path(options), special_tokens=options.special_tokens, own=pieces.YUAN_TOKENS_OF_0_1_0
+    )
+
+
 BUILDERS: dict[str, Callable[[Options], Reference]] = {
     "HuggingFaceTokenizer": _hugging_face,
     "GPT2BPETokenizer": _gpt2,
@@ -210,5 +219,7 @@ BUILDERS: dict[str, Callable[[Options], Reference]] = {
     "TiktokenTokenizer": _fixed(lambda options: tiktokens.NamedEncoding(options.model())),
     "CharLevelTokenizer": _fixed(lambda options: literal.CharLevel()),
     "Yuan": lambda options: pieces.yuan(_model_path(options), special_tokens=options.special_tokens),
+    "Tekken": _fixed(lambda options: rank_files.from_tekken(options.model())),
+    "RankFile": _fixed(lambda options: rank_files.from_rank_lines(_model_path(options), options.preset)),
     "bytes": lambda options: literal.Bytes(options.special_tokens),
 }

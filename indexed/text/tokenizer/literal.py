@@ -1,5 +1,6 @@
 """Tokenizers with no vocabulary file: the text's bytes, or the numbers written in it."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -58,6 +59,7 @@ class Numbers(Reference):
     name = "NullTokenizer"
     library = "indexed"
     recipe = "numbers"
+    longest_text_bytes = sys.maxsize  # Python raises an error when memory runs out.
 
     def __init__(self, size_without_eod: int) -> None:
         self.vocab_size = size_without_eod + 1

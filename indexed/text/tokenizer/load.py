@@ -1,7 +1,7 @@
 """The front door: from a name, or one of Megatron's types, to a tokenizer."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ from indexed.errors import OptionError
 from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.bos import with_bos
 from indexed.text.tokenizer.builders import BUILDERS, GPT2, Options
+from indexed.text.tokenizer.files import TokenizerFile
+from indexed.text.tokenizer.rank_files import has_rank_lines, is_tekken
 from indexed.text.tokenizer.reference import Reference, sentinel_names
 
 TYPES = tuple(BUILDERS)
@@ -35,8 +37,13 @@ def load_tokenizer(
     tiktoken_num_special_tokens: int = 1000,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    preset: str | None = None,
+    special_tokens_as_text: bool = False,
 ) -> Tokenizer:
     """Load a hub name, a folder, a tokenizer.json, a SentencePiece .model or "bytes". The default is GPT-2.
+
+    Tekken's JSON loads too, and so does a tiktoken rank file with its `preset`: "llama3", "llama4" or "qwen".
+    With `special_tokens_as_text`, a text that spells a special token does not get that token's id.
 
     `type` is Megatron's --tokenizer-type, and `legacy` selects its older generation. `add_special_tokens`
     and `add_bos` override what the tokenizer puts around a text, and `eod` (a token or an id) its
@@ -62,6 +69,8 @@ def load_tokenizer(
         tiktoken_num_special_tokens=tiktoken_num_special_tokens,
         revision=revision,
         trust_remote_code=trust_remote_code,
+        preset=preset,
+        special_tokens_as_text=special_tokens_as_text,
     )
     if isinstance(name, Tokenizer):
         if options != Options() or (type, add_bos, eod) != (None, None, None):
@@ -71,25 +80,42 @@ def load_tokenizer(
         return name
 
     if type is None:
-        if not (options.name or options.vocab_file or options.merge_file):
+        if not (options.name or options.vocab_file or options.merge_file or preset):
             options = replace(options, name=GPT2)
         type = _implied_type(options)
     if type in _NOT_FOR_TEXT:
         raise OptionError(f"{type} encodes conversations or images. For text, pass its model as `tokenizer`")
     if type not in BUILDERS:
         raise OptionError(f"unknown tokenizer type {type!r}: choose from {', '.join(TYPES)}")
-    tokenizer = BUILDERS[type](options)
+    if preset is not None and type != "RankFile":
+        raise OptionError(f"`preset` is for a tiktoken rank file, and does not go with `type={type!r}`")
+    return build(BUILDERS[type], options, type=type, add_bos=add_bos, eod=eod)
+
+
+def build(
+    builder: Callable[[Options], Reference],
+    options: Options,
+    *,
+    type: str,
+    add_bos: bool | None,
+    eod: str | int | None,
+) -> Reference:
+    tokenizer = builder(options)
     commit = tokenizer.revision
-    if add_bos is None and type == "Llama2Tokenizer" and legacy:
-        add_bos = add_special_tokens is not False
-    if add_bos is not None:
-        tokenizer = with_bos(tokenizer, add_bos)
+    if add_bos is None and type == "Llama2Tokenizer" and options.legacy:
+        add_bos = options.add_special_tokens is not False
+    # The branch may have moved by the time it is loaded again, so the commit is recorded.
+    arguments = _changed(options) | {"type": type, "add_bos": add_bos, "eod": None, "revision": commit}
+    tokenizer.remember_arguments(arguments)
     if eod is not None:
         tokenizer.eod = _id_of(eod, tokenizer)
+    if options.special_tokens_as_text:
+        tokenizer.read_special_tokens_as_text()
+    if add_bos is not None:
+        tokenizer = with_bos(tokenizer, add_bos)
     tokenizer.type = type
-    tokenizer.requested_revision, tokenizer.revision = revision, commit
-    tokenizer.arguments = _changed(options) | {"type": type, "add_bos": add_bos, "eod": eod and tokenizer.eod}
-    tokenizer.arguments["revision"] = commit  # The branch may have moved by the time it is loaded again.
+    tokenizer.requested_revision, tokenizer.revision = options.revision, commit
+    tokenizer.arguments = arguments | {"eod": eod and tokenizer.eod}
     return tokenizer
 
 
@@ -114,6 +140,8 @@ def _as_text(path: StrPath | None) -> str | None:
 
 
 def _implied_type(options: Options) -> str:
+    if options.preset is not None:
+        return "RankFile"
     if options.name is None and options.merge_file:
         return "GPT2BPETokenizer"
     if options.name is None:
@@ -121,6 +149,12 @@ def _implied_type(options: Options) -> str:
     if options.name == "bytes":
         return "bytes"
     path = Path(options.name)
+    if path.is_file():
+        file = TokenizerFile(path, "tokenizer file")
+        if has_rank_lines(file):
+            return "RankFile"
+        if path.suffix == ".json" and is_tekken(file):
+            return "Tekken"
     is_model = (path.suffix == ".model" and not path.is_dir()) or (path.is_file() and path.suffix != ".json")
     return "GPTSentencePieceTokenizer" if is_model else "HuggingFaceTokenizer"
 

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from indexed.text.tokenizer.base import JsonBackend
-from indexed.text.tokenizer.serialized import Facts, SerializedTokenizer, rebuild
+from indexed.text.tokenizer.facts import Facts
+from indexed.text.tokenizer.serialized import SerializedTokenizer, rebuild
 
 _IDEOGRAPHS = (
     range(0x3400, 0x4DC0),

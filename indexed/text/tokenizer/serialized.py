@@ -1,21 +1,21 @@
 """Tokenizers of the `tokenizers` library, held as its JSON with the facts that a job needs up front."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from indexed.errors import IndexedError, TokenizerError
-from indexed.storage.cache import remembered
-from indexed.text.tokenizer.base import Encoded, JsonBackend
-from indexed.text.tokenizer.reference import ROLES, Reference, digest, installed, read_file, sentinels_in
-from indexed.version import __version__
+import numpy as np
 
-# Plain JSON, so that it can be cached: `describe` lists the keys.
-Facts = dict[str, Any]
+from indexed.errors import TokenizerError
+from indexed.text.tokenizer.base import Encoded, JsonBackend
+from indexed.text.tokenizer.facts import Facts, installed, remembered_facts
+from indexed.text.tokenizer.files import Payload, TokenizerFile, digest
+from indexed.text.tokenizer.long_texts import LONG_TEXT, encode_in_parts
+from indexed.text.tokenizer.reference import ROLES, Reference, sentinels_in
 
 # The library holds about 100 bytes a token until a batch ends.
 BATCH_TEXTS = 32
@@ -31,7 +31,9 @@ USUAL_SPELLINGS = {
 
 
 class Described(Reference):
-    """A tokenizer whose attributes come from cached facts."""
+    """A tokenizer whose attributes come from cached facts. `describe` lists their keys."""
+
+    longest_text_bytes = 4 << 20
 
     def __init__(self, name: str, facts: Facts, *, add_special_tokens: bool) -> None:
         self.name = name
@@ -43,7 +45,7 @@ class Described(Reference):
         self.appended = facts["appended"]
         self.special_strings = tuple(facts["special_strings"])
         self.specials_are_plain_text = facts["specials_are_plain_text"]
-        self.notes = tuple(facts["notes"])
+        self.notes = self.cautions = tuple(facts["notes"])
         if add_special_tokens:
             self.leading_ids, self.trailing_ids = map(tuple, facts["frame"])
         self.recipe = [facts["digest"], self.specials_are_plain_text]
@@ -55,13 +57,48 @@ class Described(Reference):
 
 
 class SerializedTokenizer(Described):
+    _hidden: tuple[str, ...] = ()  # Special tokens that the model itself must not find in a text.
+    sanitizes_chats = False  # Whether control tokens inside a message are plain text.
+    chat_control_tokens: list[str] | None = None
+
     def __init__(self, name: str, facts: Facts, *, add_special_tokens: bool) -> None:
         super().__init__(name, facts, add_special_tokens=add_special_tokens)
-        self.json: str = facts["json"]
+        self._payload = facts["payload"]
         self._splits_special_tokens: bool = facts["split_special_tokens"]
         self._restore_scores: bool = facts["restore_scores"]
         self.chat_template: str | None = facts.get("chat_template")
         self._named_tokens: dict[str, Any] | None = facts.get("named_tokens")
+        self.sanitizes_chats = facts.get("sanitize_control_tokens", False)
+        self.chat_control_tokens = facts.get("chat_control_tokens")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "json" in state:  # As release 0.1.0 pickled it.
+            state["_payload"] = Payload.in_memory(state.pop("json").encode())
+        vars(self).update(state)
+
+    @property
+    def json(self) -> str:
+        """The library's own form of it. Each use reads megabytes."""
+        return self._read_payload().decode()
+
+    def read_special_tokens_as_text(self) -> None:
+        if self.specials_are_plain_text and not self._splits_special_tokens:
+            return  # The library does not know these as special.
+        super().read_special_tokens_as_text()
+        self._splits_special_tokens = True
+
+        def compute() -> Facts:
+            built = self._build()
+            hidden = _reached_specials(built) if type(built.model).__name__ == "Unigram" else []
+            self._hidden = tuple(hidden)
+            return {"hidden": hidden, "reached": _reached_specials(self._build() if hidden else built)}
+
+        facts = remembered_facts(self.name, "tokenizers", ["as text", self.recipe], compute)
+        self._refuse_if_reached(facts["reached"])
+        self._hidden = tuple(facts["hidden"])
+        if self._hidden:
+            self.recipe = [self.recipe, self._hidden]
+        vars(self).pop("_built", None)
 
     @property
     def named_tokens(self) -> dict[str, Any]:
@@ -77,14 +114,42 @@ class SerializedTokenizer(Described):
 
     @cached_property
     def _built(self) -> Any:
-        built = rebuild(self.json, restore_scores=self._restore_scores)
+        return self._build()
+
+    def _build(self) -> Any:
+        built = rebuild(self._read_payload(), restore_scores=self._restore_scores)
         built.encode_special_tokens = self._splits_special_tokens
+        if self._hidden:
+            # A Unigram model sees no plain space, so these pieces keep their ids and never match.
+            _set_unigram(built, built.to_str(), {token: f"{token} " for token in self._hidden})
         return built
 
     def _encode(self, text: str) -> list[int]:
         return self._built.encode(self.normalize(text), add_special_tokens=self._add_special_tokens).ids
 
     def encode_batch(self, texts: Sequence[str]) -> Encoded:
+        if max(map(len, texts), default=0) <= LONG_TEXT:
+            return self._encode_short(texts)
+        rows = [
+            self._encode_long(text) if len(text) > LONG_TEXT else self._encode_short([text]).ids
+            for text in texts
+        ]
+        return Encoded(np.concatenate(rows), np.fromiter(map(len, rows), np.int64, len(rows)))
+
+    def _encode_long(self, text: str) -> np.ndarray:
+        def encode(part: str) -> Any:
+            self._within_limit(part)
+            try:
+                return self._built.encode(self.normalize(part), add_special_tokens=False)
+            except Exception:
+                self.encode(part)  # It fails too, with a message for the user.
+                raise
+
+        parts = encode_in_parts(text, encode, is_bpe=type(self._built.model).__name__ == "BPE")
+        frame = (np.array(ids, np.int64) for ids in (self.leading_ids, self.trailing_ids))
+        return np.concatenate([next(frame), *parts, next(frame)])
+
+    def _encode_short(self, texts: Sequence[str]) -> Encoded:
         encode = self._built.encode_batch_fast
         rows: list[list[int]] = []
         for start in range(0, len(texts), BATCH_TEXTS):
@@ -102,31 +167,56 @@ class SerializedTokenizer(Described):
         return self._built.decode(ids, skip_special_tokens=False)
 
     def _vocabulary(self) -> dict[str, int]:
-        return self._built.get_vocab()
+        vocabulary = self._built.get_vocab()
+        for token in self._hidden:
+            del vocabulary[f"{token} "]
+        return vocabulary
 
     def backend(self) -> JsonBackend:
         return JsonBackend(lambda: self._built, self._splits_special_tokens)
 
 
-def rebuild(serialized: str, *, restore_scores: bool = False) -> Any:
+def rebuild(serialized: str | bytes, *, restore_scores: bool = False) -> Any:
     import tokenizers
 
-    built = tokenizers.Tokenizer.from_str(serialized)
+    built = tokenizers.Tokenizer.from_buffer(
+        serialized.encode() if isinstance(serialized, str) else serialized
+    )
     if restore_scores:
         # The library's JSON parser can miss a Unigram score by one bit, which breaks ties the other way.
-        model = json.loads(serialized)["model"]
-        pieces = [tuple(entry) for entry in model["vocab"]]
-        built.model = tokenizers.models.Unigram(pieces, model["unk_id"], model["byte_fallback"])
+        _set_unigram(built, serialized, {})
     built.no_truncation()
     built.no_padding()
     return built
+
+
+def _set_unigram(built: Any, serialized: str | bytes, respelled: Mapping[str, str]) -> None:
+    from tokenizers.models import Unigram
+
+    model = json.loads(serialized)["model"]
+    pieces = [(respelled.get(piece, piece), score) for piece, score in model["vocab"]]
+    built.model = Unigram(pieces, model["unk_id"], model["byte_fallback"])
+
+
+def _reached_specials(built: Any) -> list[str]:
+    """The special tokens whose id comes from their spelling, even when that is read as plain text."""
+    model = json.loads(built.to_str())["model"]
+    unknown = built.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+    reached = []
+    for token in special_strings_of(built):
+        value = built.token_to_id(token)
+        found = built.encode(f"{token} a{token}", add_special_tokens=False)
+        # The unknown id may stand for characters of the spelling that the model lacks.
+        if value in found.ids and value != unknown:
+            reached.append(token)
+    return reached
 
 
 def describe(
     vocabulary: Mapping[str, int], roles: Mapping[str, str], serialized: str, **overrides: Any
 ) -> Facts:
     return {
-        "json": serialized,
+        "payload": serialized.encode(),
         "digest": digest(serialized.encode()),
         "restore_scores": False,
         "split_special_tokens": False,
@@ -160,24 +250,14 @@ def special_strings_of(built: Any) -> list[str]:
     return [token.content for _, token in sorted(built.get_added_tokens_decoder().items()) if token.special]
 
 
-def remembered_facts(source: str, description: Any, compute: Callable[[], Facts]) -> Facts:
-    """Cached facts. Whatever goes wrong in computing them is the fault of the files at `source`."""
-    try:
-        return remembered("tokenizers", [__version__, installed("tokenizers"), description], compute)
-    except IndexedError:
-        raise
-    except Exception as error:  # The library raises plain Exception.
-        raise TokenizerError(f"cannot load a tokenizer from {source}: {error}") from error
-
-
 def from_json_file(
     path: str, *, add_special_tokens: bool, special_tokens: Sequence[str], eod_token: str | None = None
 ) -> SerializedTokenizer:
-    content = read_file(path, "tokenizer file")
+    file = TokenizerFile(path, "tokenizer file")
     configured = _configured_roles(Path(path))
 
     def compute() -> Facts:
-        serialized = content.decode("utf-8-sig")
+        serialized = file.read().decode("utf-8-sig")
         built = rebuild(serialized)
         saved = json.loads(serialized)
         if special_tokens:
@@ -190,7 +270,8 @@ def from_json_file(
         roles["eod"] = eod_token or roles.get("eos") or roles.get("sep", "")
         return describe(built.get_vocab(), roles, serialized, frame=frame_of(built), special_strings=specials)
 
-    facts = remembered_facts(path, ["file", digest(content), configured, special_tokens, eod_token], compute)
+    key = ["file", file.digest, configured, special_tokens, eod_token]
+    facts = remembered_facts(path, "tokenizers", key, compute)
     return SerializedTokenizer(path, facts, add_special_tokens=add_special_tokens)
 
 

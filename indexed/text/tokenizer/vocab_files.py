@@ -5,14 +5,13 @@ import json
 from collections.abc import Sequence
 
 from indexed.errors import TokenizerError
+from indexed.text.tokenizer.facts import Facts, remembered_facts
+from indexed.text.tokenizer.files import TokenizerFile
 from indexed.text.tokenizer.old_wordpiece import OldWordPiece
-from indexed.text.tokenizer.reference import digest, read_file
 from indexed.text.tokenizer.serialized import (
-    Facts,
     SerializedTokenizer,
     describe,
     frame_of,
-    remembered_facts,
     special_strings_of,
 )
 
@@ -23,11 +22,12 @@ _BERT_ROLES = {"pad": "[PAD]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 def gpt2(
     vocab_file: str, merge_file: str, *, legacy: bool, special_tokens: Sequence[str]
 ) -> SerializedTokenizer:
-    vocab, merges = read_file(vocab_file, "vocabulary file"), read_file(merge_file, "merge file")
+    vocab, merges = TokenizerFile(vocab_file, "vocabulary file"), TokenizerFile(merge_file, "merge file")
     facts = remembered_facts(
         f"{vocab_file} and {merge_file}",
-        ["gpt2", digest(vocab), digest(merges), legacy, special_tokens],
-        lambda: _gpt2_facts(dict(json.loads(vocab)), merges, legacy, special_tokens),
+        "tokenizers",
+        ["gpt2", vocab.digest, merges.digest, legacy, special_tokens],
+        lambda: _gpt2_facts(dict(json.loads(vocab.read())), merges.read(), legacy, special_tokens),
     )
     return SerializedTokenizer(vocab_file, facts, add_special_tokens=False)
 
@@ -35,16 +35,16 @@ def gpt2(
 def wordpiece(
     vocab_file: str, *, lowercase: bool, legacy: bool, add_special_tokens: bool, special_tokens: Sequence[str]
 ) -> SerializedTokenizer:
-    content = read_file(vocab_file, "vocabulary file")
+    file = TokenizerFile(vocab_file, "vocabulary file")
 
     def compute() -> Facts:
-        vocabulary = {line.strip(): number for number, line in enumerate(_lines(content))}
+        vocabulary = {line.strip(): number for number, line in enumerate(_lines(file.read()))}
         if missing := [token for token in ("[UNK]", *_BERT_ROLES.values()) if token not in vocabulary]:
             raise TokenizerError(f"{vocab_file} is not a BERT vocab.txt: it has no line {missing[0]}")
         return _wordpiece_facts(vocabulary, lowercase, legacy, special_tokens)
 
     facts = remembered_facts(
-        vocab_file, ["bert", digest(content), lowercase, legacy, special_tokens], compute
+        vocab_file, "tokenizers", ["bert", file.digest, lowercase, legacy, special_tokens], compute
     )
     if legacy:
         return OldWordPiece(vocab_file, facts, lowercase=lowercase, add_special_tokens=add_special_tokens)
