@@ -22,24 +22,26 @@ STRUCTURES = {
 }
 
 
-def load(tmp_path, normalizer, splitter, *, byte_fallback=True):
+def load(tmp_path, normalizer, splitter, byte_fallback=True, added="[I]"):
     merges = [("▁", "a"), ("a", "b"), ("▁", "▁"), ("▁a", "b"), ("b", "▁"), ("é", "é"), ("▁", "é")]
     pieces = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁abé", *map("".join, merges)]
     vocabulary = {piece: number for number, piece in enumerate(pieces)}
     built = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=byte_fallback))
     built.normalizer, built.pre_tokenizer = normalizer, splitter
     built.add_special_tokens(["<unk>", "<s>", "</s>", AddedToken("<r>", rstrip=True, normalized=False)])
-    built.add_tokens([AddedToken(content, normalized=False) for content in ("[I]", "▁▁")])
+    built.add_tokens([AddedToken(added, normalized=False)])
     built.add_tokens([AddedToken("<l>", lstrip=True, normalized=False), AddedToken("<n>", normalized=True)])
     built.add_tokens([AddedToken("<w>", single_word=True, normalized=False)])
     built.save(str(tmp_path / "tokenizer.json"))
     return indexed.load_tokenizer(tmp_path / "tokenizer.json", add_special_tokens=False)
 
 
-@pytest.mark.parametrize("byte_fallback", [True, False])
+@pytest.mark.parametrize(
+    ("byte_fallback", "added", "least_found"), [(True, "[I]", 600), (False, "[I]", 200), (True, "▁▁", 300)]
+)
 @pytest.mark.parametrize("structure", STRUCTURES)
-def test_sentencepiece_masks_are_those_of_the_offsets(tmp_path, structure, byte_fallback):
-    tokenizer, rng = load(tmp_path, *STRUCTURES[structure], byte_fallback=byte_fallback), random.Random(0)
+def test_sentencepiece_masks_are_those_of_the_offsets(tmp_path, structure, byte_fallback, added, least_found):
+    tokenizer, rng = load(tmp_path, *STRUCTURES[structure], byte_fallback, added), random.Random(0)
     find = extent_finder(tokenizer, byte_level=False)
     fast, slow, found = MaskMaker(tokenizer, find), MaskMaker(tokenizer, None), 0
     for _ in range(1000):
@@ -48,7 +50,7 @@ def test_sentencepiece_masks_are_those_of_the_offsets(tmp_path, structure, byte_
         rendered, batch = [Rendered(text, [places[:2], places[2:]])], tokenizer.encode_batch([text])
         assert fast(rendered, batch).tolist() == slow(rendered, batch).tolist(), rendered
         found += find(text, batch.ids, places) is not None
-    assert found > (600 if byte_fallback else 200)
+    assert found > least_found
 
 
 def test_a_tokenizer_that_changes_the_text_is_left_to_the_offsets(tmp_path):
