@@ -29,7 +29,7 @@ def _blocks() -> Iterable[str]:
     )
 
 
-def _members(library: str, name: str, select: Callable[[str], str]) -> np.ndarray:
+def _members(library: str, name: str, select: Callable[[str], str]) -> list[int]:
     """`select` gives those characters of a text that are in the class."""
 
     def edges() -> list[int]:
@@ -37,22 +37,17 @@ def _members(library: str, name: str, select: Callable[[str], str]) -> np.ndarra
         flags[np.frombuffer("".join(map(select, _blocks())).encode("utf-32-le"), "<u4")] = True
         return np.flatnonzero(np.diff(flags, prepend=False)).tolist()
 
-    changes = np.zeros(CODE_POINTS, bool)
     if len(name) == 1 and name != ".":
-        changes[ord(name)] = True
-        return changes
-    changes[remembered("characters", [installed(library), name], edges)] = True
-    return np.logical_xor.accumulate(changes)
+        return [ord(name), ord(name) + 1]
+    return remembered("characters", [installed(library), name], edges)
 
 
-def tokenizers_members(name: str) -> np.ndarray:
+def tokenizers_members(name: str) -> list[int]:
     """A class of Oniguruma's, or one of `_NAMED_CLASSES`, which are built into pre-tokenizers."""
     from tokenizers import Regex, normalizers, pre_tokenizers
 
     def matched(text: str) -> str:
-        return normalizers.Replace(Regex(f"(?m:(?!{name}).)+" if name != "." else r"\n"), "").normalize_str(
-            text
-        )
+        return normalizers.Replace(Regex(f"(?:(?!{name})(?m:.))+"), "").normalize_str(text)
 
     def built_in(text: str) -> str:
         splitter = {
@@ -70,7 +65,7 @@ def tokenizers_members(name: str) -> np.ndarray:
     return _members("tokenizers", name, built_in if name in _NAMED_CLASSES else matched)
 
 
-def tiktoken_members(name: str) -> np.ndarray:
+def tiktoken_members(name: str) -> list[int]:
     import tiktoken
 
     ranks = {bytes([byte]): byte for byte in range(256)}

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,10 @@ def translate(backend: JsonBackend) -> Program:
         stages.append(learn_normalizer(backend.normalize))
     stages += _normalizing(normalizers, pre_tokenizers)
     normalize = normalizing_function(saved["normalizer"]) if normalizers else str
-    stages += _added_tokens([token for token in added if token["normalized"]], normalize, backend)
+    # A token may be half of what the first character became. Metaspace takes the other half for the start.
+    is_doubtful = bool(normalizers) and any(step.get("prepend_scheme") == "first" for step in pre_tokenizers)
+    normalized = [token for token in added if token["normalized"]]
+    stages += _added_tokens(normalized, normalize, backend, is_doubtful=is_doubtful)
     for number, step in enumerate(pre_tokenizers, 1):
         if step["type"] == "ByteLevel" and number < len(pre_tokenizers):
             raise Unsupported("a pre-tokenizer follows its ByteLevel step")
@@ -86,7 +90,7 @@ def translate(backend: JsonBackend) -> Program:
             ["BertNormalizer", "BertPreTokenizer"],
             ["WhitespaceSplit"],
         )
-        has_spaces = any(re.search(r"\s", token["content"]) for token in added)
+        has_spaces = any(re.search(r"\s", token["content"] + normalize(token["content"])) for token in added)
         return Program(stages, built, splits_at_spaces=is_bert and not has_spaces)
     raise Unsupported(f"it has a {'byte-level ' if reads_bytes else ''}{model['type']} model")
 
@@ -99,11 +103,15 @@ def _steps(step: Step | None, key: str) -> Iterator[Step]:
         yield step
 
 
-def _added_tokens(added: list[Step], normalize: Callable[[str], str], backend: JsonBackend) -> list[Stage]:
+def _added_tokens(
+    added: list[Step], normalize: Callable[[str], str], backend: JsonBackend, *, is_doubtful: bool = False
+) -> list[Stage]:
     def flags(token: Step) -> int:
         if token["special"] and backend.specials_are_plain_text:
             return kernels.AS_TEXT
-        if token["single_word"]:
+        # The library drops a token of white space, or panics, if the one before has stripped it already.
+        may_vanish = token["lstrip"] and normalize(token["content"]).isspace()
+        if is_doubtful or may_vanish or token["single_word"]:
             return kernels.FOR_REFERENCE
         return (kernels.LEFT_STRIP if token["lstrip"] else 0) | (
             kernels.RIGHT_STRIP if token["rstrip"] else 0
@@ -125,6 +133,11 @@ def _expression(pattern: Step) -> str:
     return pattern["Regex"] if "Regex" in pattern else _literal(pattern["String"])
 
 
+@cache
+def _learned(step: str) -> Rewrite:
+    return learn_normalizer(normalizing_function(json.loads(step)))
+
+
 def _normalizing(steps: list[Step], pre_tokenizers: list[Step]) -> Iterator[Stage]:
     # Metaspace's "first" asks where a span began in the original text, which these stages do not track.
     prefixes_start = [step.get("prepend_scheme") == "first" for step in pre_tokenizers]
@@ -134,9 +147,7 @@ def _normalizing(steps: list[Step], pre_tokenizers: list[Step]) -> Iterator[Stag
     for step in steps:
         kind = step["type"]
         if kind in _LEARNED_NORMALIZERS:
-            yield replace(
-                learn_normalizer(normalizing_function(step)), normalizer=step, guards_start=guards_start
-            )
+            yield replace(_learned(json.dumps(step)), normalizer=step, guards_start=guards_start)
         elif kind == "Prepend" and not guards_start:
             yield replace(Rewrite.of({}), prefix=step["prepend"], prefix_rule=kernels.ALWAYS)
         elif kind == "Strip" and not (guards_start and step["strip_left"]):

@@ -1,5 +1,6 @@
 """Translates a SentencePiece model file into a program."""
 
+import math
 import re
 import struct
 from collections import defaultdict
@@ -32,6 +33,8 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 
 _SPACE_SYMBOL = "▁"
 _UNKNOWN_PENALTY = np.float32(10)
+_MOST_NESTED_SYMBOLS = 64  # The library overlooks any longer ones that start at the same place.
+_NO_RULES = b"\xff\0\0\0"  # A trie that no byte of UTF-8 enters. One of zeros would follow a run of NULs.
 
 
 class _Piece(NamedTuple):
@@ -73,6 +76,7 @@ def translate(backend: PiecesBackend) -> Program:
     for number, message in _fields(backend.model):
         messages[number].append(message)
     pieces = list(map(_piece, messages[_PIECES]))
+    _check(pieces)
     trainer, normalizer = (dict(_fields(b"".join(messages[number]))) for number in (_TRAINER, _NORMALIZER))
     normalizing = _normalizing(normalizer, bool(trainer.get(_SPACE_IS_SUFFIX)), pieces)
     stages: list[Stage] = [normalizing]
@@ -82,8 +86,6 @@ def translate(backend: PiecesBackend) -> Program:
         splitting.most_in_a_text = 1 if backend.trims_between_specials else 0
 
     vocabulary = _reachable(pieces, normalizing.escapes)
-    if any(piece.type in (_CONTROL, _UNKNOWN) and len(piece.spelling) == 1 for piece in pieces):
-        raise Unsupported("one of its control symbols is a single character")
     byte_ids = None
     if trainer.get(_BYTE_FALLBACK):
         if normalizing.escapes and " " not in vocabulary:
@@ -109,6 +111,23 @@ def translate(backend: PiecesBackend) -> Program:
     return Program(stages, _bpe(pieces, vocabulary, unknowns))
 
 
+def _is_old() -> bool:
+    return [*map(int, re.findall(r"\d+", installed("sentencepiece")))] < [0, 2, 2]
+
+
+def _check(pieces: list[_Piece]) -> None:
+    if any(piece.type in (_CONTROL, _UNKNOWN) and len(piece.spelling) == 1 for piece in pieces):
+        raise Unsupported("one of its control symbols is a single character")
+    if len({piece.spelling for piece in pieces}) < len(pieces):
+        raise Unsupported("two of its pieces are spelled alike")
+    if not all(math.isfinite(piece.score) for piece in pieces):
+        raise Unsupported("its scores are not all finite")
+    symbols = {piece.spelling for piece in pieces if piece.type == _USER_DEFINED}
+    for symbol in symbols:
+        if sum(symbol[: end + 1] in symbols for end in range(len(symbol))) > _MOST_NESTED_SYMBOLS:
+            raise Unsupported("too many of its user-defined symbols start with one another")
+
+
 def _reachable(pieces: list[_Piece], escapes: bool) -> dict[str, int]:
     """The pieces that a text can be cut into, spelled as the normalizing kernel writes them."""
     usable = {piece.spelling: n for n, piece in enumerate(pieces) if piece.type in (_NORMAL, _USER_DEFINED)}
@@ -121,17 +140,20 @@ def _bpe(pieces: list[_Piece], vocabulary: dict[str, int], unknowns: Unknowns) -
     normal = {text: number for text, number in vocabulary.items() if pieces[number].type == _NORMAL}
     missing = sorted(set("".join(normal)) - normal.keys())
     parts = {character: symbol for symbol, character in enumerate(missing, len(pieces) + 1)}
-    scores = sorted({pieces[number].score for number in normal.values()}, reverse=True)
-    rank_of = {score: rank for rank, score in enumerate(scores)}
-    merges = merges_by_spelling(
-        normal | parts, {text: rank_of[pieces[n].score] for text, n in normal.items()}
-    )
+    # Since version 0.2.2, a score of 0 comes before one of -0, which the trainer gives its first piece.
+    zero_has_sign = not _is_old()
+    priorities = {
+        text: (pieces[number].score, zero_has_sign and math.copysign(1, pieces[number].score) > 0)
+        for text, number in normal.items()
+    }
+    rank_of = {each: rank for rank, each in enumerate(sorted(set(priorities.values()), reverse=True))}
+    merges = merges_by_spelling(normal | parts, {text: rank_of[each] for text, each in priorities.items()})
     return Model.character_bpe(normal, merges, unknowns, id_limit=len(pieces), parts=parts)
 
 
 def _unigram(pieces: list[_Piece], vocabulary: dict[str, int], unknowns: Unknowns) -> Model:
     """Which of two nearly equal paths wins depends on the rounding, and version 0.2.2 changed that."""
-    is_old = [*map(int, re.findall(r"\d+", installed("sentencepiece")))] < [0, 2, 2]
+    is_old = _is_old()
     normal = np.array([piece.score for piece in pieces if piece.type == _NORMAL], np.float32)
     limits = np.finfo(np.float32)
     highest, lowest = normal.max(initial=limits.tiny), normal.min(initial=limits.max)
@@ -155,7 +177,7 @@ def _normalizing(
 ) -> NormalizeAsSentencePiece:
     blob = spec.get(_RULES, b"")
     size = int.from_bytes(blob[:4], "little")
-    rules = np.frombuffer(blob[4 : 4 + size] or bytes(4), "<i4")
+    rules = np.frombuffer(blob[4 : 4 + size] or _NO_RULES, "<i4")
     spellings = blob[4 + size :] + bytes(kernels.PADDING)
     protected = [piece.spelling.encode() for piece in pieces if piece.type == _USER_DEFINED]
     shortcuts = _shortcuts(rules.view("<u4").tolist(), spellings)

@@ -14,15 +14,15 @@ import numpy as np
 from indexed.text.engines.stages import CODE_POINTS, Scan, Unsupported
 from indexed.text.kernels import ACCEPT, BACKTRACK, CUT, ENDS_GAP, GAP_STATE, START_STATE
 
-# From the text of a class, such as `[^\s\p{L}]`, to a flag for each code point.
-Members = Callable[[str], np.ndarray]
+# From the text of a class, such as `[^\s\p{L}]`, to the code points at which its ranges start and stop.
+Members = Callable[[str], list[int]]
 
 _MAX_NODES, _MAX_STATES, _MAX_CLASSES = 5000, 2000, 255
 _ESCAPE = re.compile(r"\\(?:[pPx]\{[^}]+\}|x[0-7][0-9a-fA-F]|u[0-9a-fA-F]{4}|[sSdDwWrntf]|[^0-9A-Za-z<>])")
 _QUANTIFIER = re.compile(r"(?:([?*+])|\{(\d+)(,?)(\d*)\})([?+]?)")
 _GROUP = re.compile(r"\((?:\?(?:i?:|[=!]))?(?!\?)")
-# Ignoring case, Oniguruma lets one character, such as ß or a ligature, match each of these.
-_FOLDED_PAIRS = re.compile("ss|st|ff|fi|fl", re.IGNORECASE)
+# Ignoring case, Oniguruma lets one character, such as ß or a ligature, match ss, st, ff, fi or fl, even across groups.
+_FOLDED_PAIRS = re.compile(r"s(?:\(\?i?:|[()])*[st]|f(?:\(\?i?:|[()])*[fil]", re.IGNORECASE)
 
 
 class _Character(NamedTuple):
@@ -225,16 +225,17 @@ class _Matcher:
 
 def _character_classes(names: list[str], members: Members) -> tuple[np.ndarray, list[set[str]]]:
     """Number the kinds of character that the pattern can tell apart, and list the classes of each kind."""
-    kinds = np.zeros(CODE_POINTS, np.intp)
+    edges = {name: members(name) for name in names}
+    starts = np.array(sorted({0}.union(*edges.values())))  # Of the ranges that no class divides.
+    kinds = np.zeros(len(starts), np.intp)
     inside: list[set[str]] = [set()]
     for name in names:
-        divided = 2 * kinds + members(name)
-        present = np.flatnonzero(np.bincount(divided))
-        kinds = np.searchsorted(present, np.arange(present[-1] + 1))[divided]
+        is_member = np.searchsorted(edges[name], starts, "right") % 2
+        present, kinds = np.unique(2 * kinds + is_member, return_inverse=True)
         inside = [inside[kind // 2] | ({name} if kind % 2 else set()) for kind in present.tolist()]
     if len(inside) > _MAX_CLASSES:
         raise Unsupported("its pattern is too large")
-    return kinds.astype(np.uint8), inside
+    return np.repeat(kinds.astype(np.uint8), np.diff(starts, append=CODE_POINTS)), inside
 
 
 def compile_pattern(
