@@ -17,7 +17,7 @@ lint: .venv/.tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.tests .venv/.retro-oracle
+bench: .venv/.tests .venv/.retro-oracle .venv/.baselines
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/.package: pyproject.toml
@@ -33,4 +33,9 @@ bench: .venv/.tests .venv/.retro-oracle
 # The last megatron-core with Retro. It lies apart, so that only Retro's tests see it.
 .venv/.retro-oracle: | .venv/.package
 	$(BIN)/python -m pip install --quiet --no-compile --no-deps --upgrade --target .venv/retro-oracle megatron-core==0.15.3
+	touch $@
+
+# The fastest GPT-2 tokenizer that we know of, as a baseline.
+.venv/.baselines: .venv/.tests
+	$(BIN)/python -m pip install --quiet --no-compile gigatoken==0.10.0 awkward
 	touch $@

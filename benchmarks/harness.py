@@ -84,6 +84,9 @@ class Setting:
     large_corpus: Path
     scratch: Path
     rounds: int
+    tokenizers: Path | None = None  # Files that need not be downloaded.
+    only: tuple[str, ...] = ()  # Words that choose among the tokenizers.
+    every: int = 1  # A tokenizer's library encodes one batch in this many.
 
 
 # A process starts with its parent's peak memory on record, so a small one must do the launching.

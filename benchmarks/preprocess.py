@@ -50,7 +50,7 @@ def rows(setting: Setting) -> Iterator[Row]:
     if manifest is None or manifest.totals.tokens != json.loads(count.read_text()):
         raise RuntimeError("the two sides counted different numbers of tokens")
     yield time_ratio(
-        f"GPT-2, {megabytes(large)}, against gigatoken's `encode_files`", *times[::2], at_most=1.15
+        f"GPT-2, {megabytes(large)}, against gigatoken's `encode_files`", *times[::2], at_most=0.9
     )
     peak = max(our_peaks)
     yield Row(

@@ -21,7 +21,7 @@ _MAX_NODES, _MAX_STATES, _MAX_CLASSES = 5000, 2000, 255
 _ESCAPE = re.compile(r"\\(?:[pPx]\{[^}]+\}|x[0-7][0-9a-fA-F]|u[0-9a-fA-F]{4}|[sSdDwWrntf]|[^0-9A-Za-z<>])")
 _QUANTIFIER = re.compile(r"(?:([?*+])|\{(\d+)(,?)(\d*)\})([?+]?)")
 _GROUP = re.compile(r"\((?:\?(?:i?:|[=!]))?(?!\?)")
-# Ignoring case, Oniguruma lets one character, such as ß or a ligature, match ss, st, ff, fi or fl, even across groups.
+# Ignoring case, Oniguruma lets ß or a ligature match ss, st, ff, fi or fl, even across groups.
 _FOLDED_PAIRS = re.compile(r"s(?:\(\?i?:|[()])*[st]|f(?:\(\?i?:|[()])*[fil]", re.IGNORECASE)
 
 

@@ -146,7 +146,7 @@ def config(model, normalizers=(), pre_tokenizers=(), tokens=()):
 def ranked_tokens():
     """For tiktoken. The last is a word that no merge leads to."""
     merged = [spelled_bytes(token) for token in byte_bpe()["vocab"] if len(token) > 1]
-    return [*(bytes([byte]) for byte in range(256)), *merged, b"unaffable"]
+    return [*(bytes([byte]) for byte in range(256)), *merged, b"zebra"]
 
 
 def megatron_ranks(folder, **options):

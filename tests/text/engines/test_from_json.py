@@ -93,10 +93,10 @@ def test_models(loaded, name):
 @pytest.mark.parametrize("ignore_merges", [False, True])
 def test_byte_level_models_with_unreachable_tokens_and_missing_bytes(loaded, ignore_merges):
     model = parts.byte_bpe(ignore_merges=ignore_merges)
-    model["vocab"] |= {"unaffable": 1000, "q" * 300: 1001}
+    model["vocab"] |= {"zebra": 1000, "q" * 300: 1001}
     del model["vocab"]["Ā"]  # The byte 0.
     comparison = Comparison(loaded(model, [], [byte_level(use_regex=True)]))
-    comparison.check([*awkward_texts(5, ["\0", "unaffable"]), *long_words(5), "q" * 300, "\0" * 300])
+    comparison.check([*awkward_texts(5, ["\0", "zebra"]), *long_words(5), "q" * 300, "\0" * 300])
 
 
 @pytest.mark.parametrize("flag", parts.FLAGS)

@@ -1,5 +1,7 @@
 """The tiktoken types give the ids of tiktoken."""
 
+from base64 import b64encode
+
 import pytest
 import tiktoken
 
@@ -13,7 +15,7 @@ from tests.text.engines.structures import megatron_ranks, ranked_tokens
 
 
 def check(tokenizer, specials=()):
-    Comparison(tokenizer).check([*PROSE, *awkward_texts(0, ["unaffable", *specials], 900), *long_words(0)])
+    Comparison(tokenizer).check([*PROSE, *awkward_texts(0, ["zebra", *specials], 900), *long_words(0)])
 
 
 @pytest.mark.parametrize("legacy", [False, True])
@@ -32,7 +34,7 @@ def test_a_named_encoding_still_refuses_its_special_tokens(monkeypatch):
     check(tokenizer := load_tokenizer("small", type="TiktokenTokenizer"))
     choice = choose_engine(tokenizer)
     assert choice.reason is None
-    with pytest.raises(InputError, match="does not allow"):
+    with pytest.raises(InputError, match="the text contains"):
         choice.start().encode(["a", "a<|endoftext|>"])
 
 
@@ -42,3 +44,10 @@ def test_special_tokens_that_start_alike_are_refused(tmp_path):
     )
     with pytest.raises(Unsupported, match="starts with another"):
         build_program(tokenizer)
+
+
+@pytest.mark.parametrize("preset", ["llama3", "llama4", "qwen"])
+def test_rank_files(tmp_path, preset):
+    lines = (b"%s %d\n" % (b64encode(token), rank) for rank, token in enumerate(ranked_tokens()))
+    (path := tmp_path / "ranks").write_bytes(b"".join(lines))
+    check(load_tokenizer(path, preset=preset), ["<|end_of_text|>", "<|endoftext|>", "<|extra_1|>", "\u0338"])

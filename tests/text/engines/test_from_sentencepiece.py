@@ -73,7 +73,7 @@ def test_unigram_near_ties_in_texts_so_long_that_the_total_is_reset(tmp_path, se
     for piece in model.pieces:
         # Every way to cut a word scores nearly the same.
         piece.score = -3.7 * len(piece.piece) + generator.gauss(0, 10.0 ** -(1 + seed % 4))
-    words = " ".join(PROSE).split()[:400] + ["😀", "-" * 30, "the" * 100]
+    words = [*" ".join(PROSE).split()[:400], "😀", "-" * 30, "the" * 100]
     texts = [" ".join(generator.choices(words, k=size)) for size in (100, 3000, 20_000)]
     assert 3.7 * len(texts[-1]) > 300_000
     Comparison(load_tokenizer(saved_pieces(model, tmp_path))).check(texts)

@@ -38,7 +38,7 @@ def test_files_from_the_hub(model, file):
     check(load_tokenizer(models.folder(model) / file))
 
 
-@pytest.mark.parametrize("name", ["mistral/tokenizer.model", "deepseek/tokenizer.json"])
+@pytest.mark.parametrize("name", ["mistral/tokenizer.model", "deepseek/tokenizer.json", "tekken/tekken.json"])
 def test_files_from_wheels(name):
     check(load_tokenizer(models.from_wheel(name)))
 
