@@ -5,7 +5,7 @@ import logging
 import os
 import resource
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -30,13 +30,11 @@ from indexed.pipeline.journal import (
     skipped_lines,
 )
 from indexed.pipeline.old_plan import finish_old_plan
-from indexed.pipeline.recipes.base import FAST_UNIT_BYTES
 from indexed.pipeline.sharding import file_and_line, positions
 from indexed.pipeline.summary import OnProgress, Progress, Summary, summarize
 from indexed.pipeline.worker import EncodeTask, NumberedUnit, sink_for
 from indexed.pipeline.workspace import Recorder, Workspace, local_root, recording
 from indexed.text.inputs.records import Problem
-from indexed.text.inputs.sources import Source
 from indexed.text.inputs.units import plan_units
 
 log = logging.getLogger(__name__)
@@ -46,12 +44,6 @@ _OPEN_FILES_PER_DATASET = 4  # Its tokens, and the three columns of its index.
 
 class _WrongIdsError(TokenizerError):
     """The engine and the reference gave different ids for a record."""
-
-
-def start_workers(executor: Executor, sources: Iterable[Source]) -> None:
-    """Start the workers that this input is sure to need, so that they load while the tokenizer does."""
-    units = sum(source.size or 0 for source in sources) // FAST_UNIT_BYTES
-    executor.prepare(units, EncodeTask.__module__)
 
 
 def run_job(
