@@ -66,6 +66,9 @@ class LocalExecutor(Executor):
             self._start_process().post("import", -1, module)
 
     def close(self) -> None:
+        # A worker takes a while to give back its memory, so all do that at once.
+        for process in self._processes:
+            process.begin_to_kill()
         while self._processes:
             self._processes.pop().kill()
         self._events = SimpleQueue()

@@ -60,8 +60,11 @@ class WorkerProcess:
     def post(self, kind: str, number: int, value: Any) -> None:
         self._outbox.put((kind, number, value))
 
-    def kill(self) -> None:
+    def begin_to_kill(self) -> None:
         self._process.kill()
+
+    def kill(self) -> None:
+        self.begin_to_kill()
         self._process.wait()
         self._outbox.put(None)
         with suppress(OSError):
