@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import time
 
 import psutil
@@ -42,6 +43,15 @@ def test_results_and_questions_come_in_order_however_long_units_take(executor):
     assert list(executor.map(task_of(run), range(60), answer=answer)) == [(n, -n) for n in range(60)]
     assert asked == list(range(60))
     assert list(executor.map(task_of(lambda unit: unit * 2), [b"x" * 10**7])) == [b"x" * 2 * 10**7]
+
+
+def test_workers_that_were_started_early_take_the_task(executor):
+    before = set(psutil.Process().children())
+    executor.prepare(5, "colorsys")
+    started = {child.pid for child in set(psutil.Process().children()) - before}
+    assert len(started) == 3
+    task = task_of(lambda _: (os.getpid(), "colorsys" in sys.modules))
+    assert set(executor.map(task, range(20))) <= {(pid, True) for pid in started}
 
 
 def test_a_slow_reader_stops_the_planning(executor):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import indexed
-from indexed.errors import InputError, OutputExistsError, TokenizerError
+from indexed.errors import InputError, OutputExistsError, TokenizerError, WorkerError
 from indexed.text.engines import EngineChoice, EngineMismatchError
 from tests.commands import PREPROCESS, pair_bytes, run, stored_texts, wait_until, write_jsonl
 
@@ -84,8 +84,8 @@ def test_a_full_disk_keeps_the_earlier_dataset(tmp_path):
 
 def test_a_mismatch_of_engines_names_the_line_and_is_never_skipped(tmp_path, small_units, monkeypatch):
     class Suspicious(EngineChoice):
-        def start(self):
-            encoder = super().start()
+        def start(self, **options):
+            encoder = super().start(**options)
             honest = encoder.encode
 
             def encode(texts):
@@ -103,6 +103,32 @@ def test_a_mismatch_of_engines_names_the_line_and_is_never_skipped(tmp_path, sma
     with pytest.raises(TokenizerError, match=r"a\.jsonl:71: use the reference"):
         indexed.preprocess(source, tmp_path / "o", tokenizer="bytes", on_error="skip")
     assert os.listdir(tmp_path) == ["a.jsonl"]
+
+
+def test_only_a_large_record_is_blamed_for_a_lack_of_memory(tmp_path, monkeypatch):
+    class Starved(EngineChoice):
+        def start(self, **options):
+            encoder = super().start(**options)
+            honest = encoder.encode
+
+            def encode(texts):
+                if any("!" in text for text in texts):
+                    raise MemoryError
+                return honest(texts)
+
+            encoder.encode = encode
+            return encoder
+
+    monkeypatch.setattr("indexed.pipeline.preprocess.choose_engine", lambda tokenizer, _: Starved(tokenizer))
+    source = write_jsonl(tmp_path / "a.jsonl", ["a", "!" * 2_000_000, "b"])
+    with pytest.raises(InputError, match=r"a\.jsonl:2: not enough memory .* 2,000,000 characters"):
+        indexed.preprocess(source, tmp_path / "o", tokenizer="bytes", workers=1)
+    indexed.preprocess(source, tmp_path / "p", tokenizer="bytes", workers=1, on_error="skip")
+    assert stored_texts(tmp_path / "p_text_document") == ["a", "b"]
+
+    write_jsonl(source, ["a", "!"])
+    with pytest.raises(WorkerError, match="MemoryError"):
+        indexed.preprocess(source, tmp_path / "q", tokenizer="bytes", on_error="skip")
 
 
 def test_an_input_that_changes_during_the_run(tmp_path):

@@ -7,7 +7,8 @@ import sys
 import pyarrow as pa
 import pytest
 
-from indexed.text.inputs import as_bytes
+import indexed
+from indexed.text.inputs import as_bytes, reader
 from indexed.text.inputs.jsonl import JsonLinesParser
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.plain import PlainTextParser
@@ -16,6 +17,8 @@ from indexed.text.inputs.sources import Source
 from indexed.text.inputs.units import plan_units
 from indexed.text.kernels import PADDING
 from indexed.text.utf8 import Utf8Texts
+from tests import models
+from tests.commands import pair_bytes, write_jsonl
 
 WORDS = ["a", "word ", "x" * 31, "y" * 70, *'"\\/\b\f\n\r\t\0\x1f\x7f\x80é\u07ff\u0800語\ud7ff\ue000\uffff']
 WORDS += ["\U00010000", "😀", "\U0010ffff", "\u2028", "\ufeff", "\u3000", " ", ""]
@@ -159,3 +162,17 @@ def test_only_large_and_usual_units_are_read_as_bytes(tmp_path, name, form):
     found = list(map(UnitReader(options, as_bytes=True), units))
     assert [isinstance(records.columns[0], Utf8Texts) for records in found] == [True, False, False]
     assert list(map(contents, found)) == list(map(contents, map(UnitReader(options), units)))
+
+
+def test_a_job_that_reads_bytes_writes_what_the_reference_writes(tmp_path):
+    rng = random.Random(0)
+    source = write_jsonl(tmp_path / "a.jsonl", [some_text(rng) for _ in range(12_000)])
+    assert source.stat().st_size > reader._LEAST_FOR_KERNELS
+    options = {"tokenizer": models.folder(models.GPT2), "append_eod": True, "workers": 1}
+    for engine in ("auto", "reference"):
+        indexed.preprocess(source, tmp_path / engine, engine=engine, **options)
+    assert pair_bytes(tmp_path / "auto_text_document") == pair_bytes(tmp_path / "reference_text_document")
+
+
+def test_more_lines_than_usual():
+    assert list(as_bytes.json_records(b'{"text":"a"}\n' * 70_000, ReadOptions()).columns[0]) == ["a"] * 70_000
