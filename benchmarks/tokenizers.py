@@ -1,6 +1,6 @@
 """The whole job with each current tokenizer, against its reference library alone on both cores.
 
-The library runs in two processes, which is faster than its own threads. Its time is that of loading the
+The library runs in two processes, so that no part of its work is serial. Its time is that of loading the
 tokenizer, parsing the lines and encoding. Comparing its ids with ours is not timed.
 """
 
@@ -103,6 +103,9 @@ def warm_job(published: Published, path: Path, corpus: Path, prefix: Path) -> Ca
     if reason := choose_engine(load_tokenizer(path, **published.options)).reason:
         raise RuntimeError(f"{published.name} would run on the reference: {reason}")
     flags = [f"--tokenizer-{name}={value}" for name, value in published.options.items()]
+    with open(corpus, "rb") as file:
+        (start := prefix.with_name("start.jsonl")).write_bytes(b"".join(islice(file, 100)))
+    run_tool(start, prefix, "--tokenizer", path, *flags)
     return partial(run_tool, corpus, prefix, "--tokenizer", path, *flags)
 
 

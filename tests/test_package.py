@@ -10,7 +10,8 @@ HEAVY = {
     "nltk",
     "sentencepiece",
     "fsspec",
-    "gigatoken",
+    "llvmlite",
+    "tiktoken",
     "yaml",
 }
 

@@ -31,7 +31,7 @@ def test_the_shortest_command_uses_gpt2_and_the_inputs_name(corpus):
         "BOS: not added",
         "EOD: not added",
         "in 1,",
-        "gigatoken",
+        "kernels",
     ):
         assert fact in first.stdout
     assert "already finished" in again.stdout

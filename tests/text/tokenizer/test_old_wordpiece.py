@@ -32,11 +32,14 @@ def test_both_engines_class_characters_as_python_does(model, type, column):
     choice = choose_engine(tokenizer)
     engine = choice.start()
     assert [row.tolist() for row in split(engine.encode(list(CASES)))] == expected
-    assert (choice.library, engine.encode(["Plain text.", "Café, οδος, 中文"]).screened) == ("tokie", 0)
+    assert (choice.name, engine.encode(["Plain text.", "Café, οδος, 中文"]).left_to_reference) == (
+        "kernels",
+        0,
+    )
     assert tokenizer.notes == ()
 
 
-def test_final_sigma_is_screened_when_no_other_context_shows_it(tmp_path):
+def test_final_sigma_is_left_to_the_reference_when_no_other_context_shows_it(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nας\nασ\n", encoding="utf-8")
     choice = choose_engine(load_tokenizer(tmp_path, type="BertWordPieceLowerCase", legacy=True))
-    assert (choice.library, choice.start().encode(["ΑΣ"]).ids.tolist()) == ("tokie", [5])
+    assert (choice.name, choice.start().encode(["ΑΣ"]).ids.tolist()) == ("kernels", [5])
