@@ -3,7 +3,8 @@
 import argparse
 
 from indexed.cli.terminal import say
-from indexed.format.convert import FORMATS, convert
+from indexed.format.convert import convert
+from indexed.format.paths import FORMATS
 
 FLAG_ALIASES = {"source": "SRC", "destination": "DST"}
 

@@ -1,12 +1,14 @@
 """The `indexed` command."""
 
+import gc
 import importlib
 import io
 import logging
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from indexed.cli.parser import Parser
 from indexed.cli.spelling import FlagSpelling, use_spelling
@@ -51,16 +53,32 @@ def _run(argv: list[str]) -> int:
     return 2
 
 
+@contextmanager
+def _as_whole_process(argv: list[str]) -> Iterator[None]:
+    """Shortcuts that suit only a process that ends with the command."""
+    # Nearly all that imports make lives to the end, so searching it for garbage is time lost.
+    gc.set_threshold(50_000)
+    with ExitStack() as stack:
+        if argv[:1] == ["preprocess"]:
+            from indexed.executors.local import early_worker
+
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin when numpy loads.
+            stack.enter_context(early_worker("indexed.pipeline.worker"))
+        yield
+    gc.freeze()  # Spares the interpreter its last collections.
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logger, notes = logging.getLogger("indexed"), _Notes()
     logger.setLevel(logging.INFO)
     logger.addHandler(notes)
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _as_whole_process(words) if argv is None else nullcontext():
             warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
-            return _run(list(sys.argv[1:] if argv is None else argv))
+            return _run(words)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

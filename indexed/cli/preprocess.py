@@ -12,12 +12,9 @@ from indexed.cli.spelling import respelled
 from indexed.cli.terminal import ProgressDisplay, say, say_json
 from indexed.cli.tokenizer_flags import TOKENIZER_ALIASES, add_tokenizer_flags, tokenizer_from_flags
 from indexed.errors import OptionError
-from indexed.format.convert import FORMATS
-from indexed.format.npy import build_files
-from indexed.pipeline.npy import build_synthetic
+from indexed.format.paths import FORMATS
 from indexed.pipeline.planning import OutputOptions
 from indexed.pipeline.preprocess import preprocess
-from indexed.pipeline.recipes.yuan import preprocess_yuan
 from indexed.pipeline.summary import OnProgress, Progress, Summary
 from indexed.text.inputs.opening import READING_OPTIONS
 from indexed.text.inputs.options import MAX_RECORD_BYTES
@@ -146,6 +143,9 @@ def shape_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run_synthetic(args: argparse.Namespace) -> None:
+    from indexed.format.npy import build_files
+    from indexed.pipeline.npy import build_synthetic
+
     if args.output_format != "npy" or args.output_prefix is None or args.seq_length is None:
         raise OptionError("--synthetic needs --output-format npy, --output-prefix and --seq-length")
     for name in ("input", "val_input", "val_split", "val_fraction", "per_file", "shard", "dtype"):
@@ -251,6 +251,8 @@ def _picked(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _yuan(args: argparse.Namespace, progress: OnProgress) -> Iterator[Summary]:
+    from indexed.pipeline.recipes.yuan import preprocess_yuan
+
     if not (args.tokenizer_path and args.output_path):
         raise OptionError("Yuan's recipe needs both --tokenizer_path and --output_path")
     parser = Parser()

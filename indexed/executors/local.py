@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any
 
@@ -38,6 +39,9 @@ class LocalExecutor(Executor):
         self.workers = worker_count(workers)
         self._processes: list[WorkerProcess] = []
         self._events: SimpleQueue[Event] = SimpleQueue()
+        if _started_early:
+            early = _started_early.pop()
+            self._processes, self._events, early._processes = early._processes, early._events, []
 
     def map(
         self, task: Task, units: Iterable[Any], *, answer: Callable[[Any], Any] | None = None
@@ -120,3 +124,20 @@ class LocalExecutor(Executor):
         events = self._events
         self._processes.append(WorkerProcess(lambda *event: events.put(event)))
         return self._processes[-1]
+
+
+_started_early: list[LocalExecutor] = []
+
+
+@contextmanager
+def early_worker(module: str) -> Iterator[None]:
+    """Start a worker for the next `LocalExecutor`, so that it imports `module` while the parent loads."""
+    with LocalExecutor(1) as executor:
+        executor.prepare(1, module)
+        started = executor._processes[0]
+        _started_early.append(executor)
+        try:
+            yield
+        finally:
+            _started_early.clear()
+            started.kill()  # Its new owner may have failed before it could close.

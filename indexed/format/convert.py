@@ -19,11 +19,10 @@ from indexed.format.manifest import Input, Manifest, Totals, manifest_of, read_t
 from indexed.format.masks import MASK_OPTION, find_mask, mask_prefix
 from indexed.format.merge import stage_merged, writer_with_mask
 from indexed.format.origins import Origins
+from indexed.format.paths import FORMATS
 from indexed.format.writer import DatasetFiles, DatasetWriter, StagedDataset
 from indexed.storage.atomic import StrPath, check_local
 from indexed.tokenizer_identity import MadeWith, TokenizerIdentity, tokenizer_mismatch
-
-FORMATS = ("indexed", "flat", "npy")
 
 
 @dataclass(kw_only=True)

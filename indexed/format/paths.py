@@ -17,6 +17,9 @@ class PinnedUrl(str):
     cache_dir: StrPath | None = None
 
 
+FORMATS = ("indexed", "flat", "npy")  # What tokens can be written as.
+
+
 def dataset_prefix(path: StrPath) -> str:
     """The prefix of a dataset, given the prefix itself or the path of either file."""
     name = os.fspath(path)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from indexed.errors import OptionError
-from indexed.format.convert import FORMATS
 from indexed.format.npy import Cut
+from indexed.format.paths import FORMATS
 from indexed.pipeline.job import Caps, Job, refuse_replacing_inputs
 from indexed.pipeline.outputs import FlatOutput, IndexedOutput, MaskedOutput, Output
 from indexed.pipeline.recipes.chat import ChatRecipe

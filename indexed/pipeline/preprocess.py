@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
@@ -16,11 +16,10 @@ from indexed.format.dtypes import token_dtype, writable_dtype
 from indexed.format.flat import flat_dtype
 from indexed.format.shards import Shard
 from indexed.pipeline.job import Caps, Job
-from indexed.pipeline.npy import OpenedInputs, build_npy
 from indexed.pipeline.planning import JobTemplate, OutputOptions, named_after
 from indexed.pipeline.recipes.chat import ChatOptions, ChatRecipe, chat_tokenizer
 from indexed.pipeline.recipes.text import Splitter, TextRecipe
-from indexed.pipeline.run import run_job
+from indexed.pipeline.run import run_job, start_workers
 from indexed.pipeline.sharding import shard_of
 from indexed.pipeline.summary import OnProgress, Summary, combined
 from indexed.storage.atomic import StrPath
@@ -31,6 +30,9 @@ from indexed.text.inputs.options import MAX_RECORD_BYTES
 from indexed.text.sentences import load_splitter
 from indexed.text.tokenizer import Tokenizer, load_tokenizer
 from indexed.text.tokenizer.reference import Reference
+
+if TYPE_CHECKING:
+    from indexed.pipeline.npy import OpenedInputs
 
 log = logging.getLogger(__name__)
 
@@ -179,32 +181,36 @@ def preprocess(
     sources, reading = open_inputs(names, **read_options)
     val = _open_validation(output, names, read_options)
     pool = choose_executor(executor, workers=workers, ray_address=ray_address)
-    splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
-    recipe = _recipe(
-        load_tokenizer(tokenizer),
-        output_format,
-        append_eod=append_eod,
-        dtype=dtype,
-        engine=engine,
-        splitter=splitter,
-        chat=chat,
-        is_local=pool.is_local,
-    )
-    template = JobTemplate(
-        reading=reading,
-        recipe=recipe,
-        flat=output_format != "indexed",
-        on_error=on_error,
-        caps=Caps(max_documents, max_tokens),
-    )
-    given = None if output_prefix is None else os.path.expanduser(output_prefix)
-    prefix = named_after(sources) if given is None else given
-
-    def run(job: Job, force: bool) -> Summary:
-        return run_job(job, pool, force=force, progress=progress, started=started)
-
     with pool:
+        if shard is None and max_documents is None and max_tokens is None:
+            start_workers(pool, sources)
+        splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
+        recipe = _recipe(
+            load_tokenizer(tokenizer),
+            output_format,
+            append_eod=append_eod,
+            dtype=dtype,
+            engine=engine,
+            splitter=splitter,
+            chat=chat,
+            is_local=pool.is_local,
+        )
+        template = JobTemplate(
+            reading=reading,
+            recipe=recipe,
+            flat=output_format != "indexed",
+            on_error=on_error,
+            caps=Caps(max_documents, max_tokens),
+        )
+        given = None if output_prefix is None else os.path.expanduser(output_prefix)
+        prefix = named_after(sources) if given is None else given
+
+        def run(job: Job, force: bool) -> Summary:
+            return run_job(job, pool, force=force, progress=progress, started=started)
+
         if cut:
+            from indexed.pipeline.npy import build_npy
+
             dataset = " ".join(names).encode(errors="backslashreplace").decode()
             return build_npy(template, sources, val, prefix, cut=cut, dataset=dataset, run=run, force=force)
         if output.per_file:
@@ -213,7 +219,9 @@ def preprocess(
         return run(job if shard is None else shard_of(job, Shard.parse(shard)), force)
 
 
-def _open_validation(output: OutputOptions, names: list[str], options: dict[str, Any]) -> OpenedInputs | None:
+def _open_validation(
+    output: OutputOptions, names: list[str], options: dict[str, Any]
+) -> "OpenedInputs | None":
     if output.val_input is not None:
         # These three options apply to the training dataset alone.
         unpinned: dict[str, Any] = dict.fromkeys(("split", "dataset_config", "dataset_revision"))
@@ -238,8 +246,14 @@ def _recipe(
 ) -> TextRecipe:
     make: Callable[..., TextRecipe] = TextRecipe
     if chat.keys():
+        as_text = (tokenizer.describe().arguments or {}).get("special_tokens_as_text", False)
         tokenizer = chat_tokenizer(tokenizer)
-        make = partial(ChatRecipe, template=chat.template_for(tokenizer), template_file=chat.template_file())
+        make = partial(
+            ChatRecipe,
+            template=chat.template_for(tokenizer),
+            template_file=chat.template_file(),
+            sanitizes=as_text or tokenizer.sanitizes_chats,
+        )
     if isinstance(tokenizer, Reference):
         for caution in tokenizer.cautions:
             log.warning("%s.", caution)

@@ -10,6 +10,7 @@ from indexed.format.masks import MASK_OPTION
 from indexed.format.paths import manifest_path
 from indexed.pipeline.job import Job
 from indexed.pipeline.journal import from_stored
+from indexed.pipeline.recipes.chat import SANITIZE_OPTION
 from indexed.pipeline.sharding import file_and_line
 from indexed.storage.cache import remembered
 from indexed.version import __version__
@@ -77,7 +78,7 @@ def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:
     count = sum(manifest.totals.texts_with_special_tokens for manifest in manifests)
     if not count:
         notes.append("Special tokens inside the texts: none.")
-    elif tokenizer.specials_are_plain_text:
+    elif tokenizer.specials_are_plain_text or manifests[0].options.get(SANITIZE_OPTION):
         notes.append(f"Special tokens inside the texts: in {count:,}, encoded as plain text.")
     else:
         notes.append(

@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 from itertools import groupby
 
 import pyarrow
@@ -305,3 +306,22 @@ def test_a_role_token_that_swallows_white_space_is_not_trained_on(tmp_path, cli)
         1,
     ]
     assert ["ignore the loss mask" in cli(*words, *more)[2] for more in ([], ["--packed"])] == [True, False]
+
+
+@pytest.mark.parametrize("saved", [True, False], ids=["saved setting", "option"])
+def test_control_tokens_in_a_message_can_be_plain_text(tmp_path, auto, saved):
+    chats = list(conversations(40))
+    folder = shutil.copytree(models.folder(models.SMOL), tmp_path / "model")
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(json.dumps(config | {"sanitize_control_tokens": saved}))
+    tokenizer = indexed.load_tokenizer(folder, special_tokens_as_text=not saved)
+    tokens, masks = build(tmp_path, chats, tokenizer=tokenizer, append_eod=True)
+    for chat, row, mask in zip(chats, tokens[:], masks[:], strict=True):
+        expected = auto.apply_chat_template(chat, sanitize_control_tokens=True, return_dict=False)
+        assert row.tolist() == [*expected, tokenizer.eod]
+        said = [f"{each['content']}<|im_end|>" for each in chat if each["role"] == "assistant"]
+        assert trained(auto, row, mask) == said
+    assert any("<|im_end|>" in chat[0]["content"] for chat in chats)
+    assert read_manifest(tokens.path_prefix).options["sanitize_control_tokens"]
+    # A file of plain text is no conversation, and transformers leaves it alone.
+    assert indexed.load_tokenizer(folder).encode("<|im_end|>") == [2]

@@ -10,18 +10,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from indexed.errors import OptionError, TokenizerError
+from indexed.format.dtypes import checked_cast
 from indexed.format.masks import MASK_OPTION
 from indexed.pipeline.recipes.base import Encode, EncodedColumn
 from indexed.pipeline.recipes.text import TextRecipe
 from indexed.storage.atomic import StrPath
 from indexed.storage.cache import content_key
 from indexed.text.chat.messages import conversation_of
+from indexed.text.engines import rows
 from indexed.text.inputs.records import Records
 from indexed.text.tokenizer import Encoded, Tokenizer, load_tokenizer
 from indexed.text.tokenizer.serialized import SerializedTokenizer
 
 if TYPE_CHECKING:
     from indexed.text.chat.turns import TurnFinder
+
+SANITIZE_OPTION = "sanitize_control_tokens"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +70,7 @@ def chat_tokenizer(tokenizer: Tokenizer) -> SerializedTokenizer:
     if arguments.get("add_bos") is not None:
         raise OptionError("the chat template decides on the BOS: leave out `add_bos`")
     if arguments.get("type") == "HuggingFaceTokenizer":
-        arguments.update(legacy=True, add_special_tokens=False)
+        arguments.update(legacy=True, add_special_tokens=False, special_tokens_as_text=False)
         if isinstance(plain := load_tokenizer(**arguments), SerializedTokenizer):
             return plain
     raise TokenizerError(
@@ -80,6 +84,7 @@ class ChatRecipe(TextRecipe):
     tokenizer: SerializedTokenizer
     template: str
     template_file: str | None = None
+    sanitizes: bool = False  # Whether control tokens inside a message are plain text.
     # The date is fixed at the start, so that a template gives the same text after midnight.
     today: date = field(default_factory=date.today)
 
@@ -95,7 +100,9 @@ class ChatRecipe(TextRecipe):
     def options(self) -> dict[str, Any]:
         template = content_key([self.template, self.tokenizer.named_tokens])
         day = self.today.isoformat() if "strftime_now" in self.template else None
-        return {**super().options(), MASK_OPTION: True, "chat_template": template, "chat_date": day}
+        options = {**super().options(), MASK_OPTION: True, "chat_template": template, "chat_date": day}
+        # Absent when it is off, so that a job of release 0.1.0 has the same options.
+        return options | {SANITIZE_OPTION: True} if self.sanitizes else options
 
     def reads_bytes(self) -> bool:
         return False
@@ -103,28 +110,48 @@ class ChatRecipe(TextRecipe):
     def start(self, *, is_first: bool) -> Encode:
         from indexed.text.chat.extents import extent_finder
         from indexed.text.chat.masks import MaskMaker
+        from indexed.text.chat.sanitizing import Sanitizer
 
         find_turns, encoder = self._turn_finder(), self.engine.start(audits_at_once=is_first)
         extents = (
             None if self.is_slow() else extent_finder(self.tokenizer, byte_level=self.engine.is_byte_level)
         )
         make_mask = MaskMaker(self.tokenizer, extents)
+        sanitizer = Sanitizer(self.tokenizer, self.template) if self.sanitizes else None
 
         def render(values: Sequence[Any]) -> list[Any]:
-            conversation = conversation_of(values)
+            conversation = conversation_of(sanitizer.mark(list(values)) if sanitizer else values)
             contents = "\n".join(str(message.get("content")) for message in conversation.messages)
-            return [(find_turns(conversation), contents)] * len(values)
+            rendered = find_turns(conversation)
+            sanitized = sanitizer.encode(rendered) if sanitizer else None
+            return [(rendered, contents, sanitized)] * len(values)
 
         def encode(given: Records) -> tuple[Records, list[EncodedColumn]]:
             records = given.refined(render)
-            rendered = [each for each, _ in records.columns[0]]
+            rendered = [each for each, _, _ in records.columns[0]]
             tokens = self._encode_column(encoder, [each.text for each in rendered], records.lines)
             mask = make_mask(rendered, Encoded(tokens.ids, tokens.lengths), extra=int(self.append_eod))
-            inside = encoder.count_specials([contents for _, contents in records.columns[0]])
+            sanitized = {row: each for row, (*_, each) in enumerate(records.columns[0]) if each}
+            if sanitized:
+                tokens, mask = self._with_rows(tokens, mask, sanitized)
+            inside = encoder.count_specials([contents for _, contents, _ in records.columns[0]])
             masks = tokens._replace(ids=mask, texts_with_special_tokens=0)
             return records, [tokens._replace(texts_with_special_tokens=inside), masks]
 
         return encode
+
+    def _with_rows(
+        self, tokens: EncodedColumn, mask: np.ndarray, others: dict[int, tuple[list[int], list[int]]]
+    ) -> tuple[EncodedColumn, np.ndarray]:
+        """The tokens and the mask, with other ids and their mask for some of the conversations."""
+        eod = [self.tokenizer.eod] if self.append_eod and self.tokenizer.eod is not None else []
+        places = np.fromiter(others, np.int64)
+        ids = Encoded.from_lists([own + eod for own, _ in others.values()])
+        bits = Encoded.from_lists([own + [0] * len(eod) for _, own in others.values()])
+        ids = ids._replace(ids=checked_cast(ids.ids, self.dtype))
+        batch = rows.replaced(Encoded(tokens.ids, tokens.lengths), places, ids)
+        mask = rows.replaced(Encoded(mask, tokens.lengths), places, bits).ids
+        return tokens._replace(ids=batch.ids, lengths=batch.lengths), mask
 
     def _turn_finder(self) -> "TurnFinder":
         from indexed.text.chat.template import Template

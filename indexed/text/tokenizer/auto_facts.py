@@ -83,7 +83,7 @@ def _is_mistral_common(auto: Any) -> bool:
 
 
 def _mistral_facts(auto: Any, request: Request) -> Facts:
-    path = str(auto.init_kwargs.get("tokenizer_path") or auto._tokenizer_path)
+    path = str(auto._tokenizer_path)
     if request.special_tokens:
         raise TokenizerError(
             f"mistral-common reads {request.name}, and cannot add {request.special_tokens[0]} to it: "

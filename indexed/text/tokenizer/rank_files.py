@@ -100,12 +100,13 @@ def from_tekken(path: str) -> RankFile:
 
 
 def from_rank_lines(path: str, preset_name: str | None) -> RankFile:
-    if preset_name not in PRESETS:
-        raise OptionError(
-            f"{path} is read as a tiktoken rank file, which holds neither its pattern nor its special "
-            f"tokens: give `preset` as one of {', '.join(PRESETS)}"
-            + (f", not {preset_name!r}" if preset_name else "")
+    if preset_name is None:
+        raise TokenizerError(
+            f"{path} is not a SentencePiece model or a tokenizer.json but a tiktoken rank file, which holds "
+            f"neither its pattern nor its special tokens: give `preset` as one of {', '.join(PRESETS)}"
         )
+    if preset_name not in PRESETS:
+        raise OptionError(f"`preset` must be one of {', '.join(PRESETS)}, not {preset_name!r}")
     preset, file = PRESETS[preset_name], TokenizerFile(path, "rank file")
     facts = remembered_facts(
         path, "tiktoken", ["lines", file.digest], lambda: _facts(_tokens_on_lines(path, file.read()))

@@ -17,6 +17,8 @@ from indexed.text.tokenizer.files import Payload, TokenizerFile, digest
 from indexed.text.tokenizer.long_texts import LONG_TEXT, encode_in_parts
 from indexed.text.tokenizer.reference import ROLES, Reference, sentinels_in
 
+Spans = list[tuple[int, int]]
+
 # The library holds about 100 bytes a token until a batch ends.
 BATCH_TEXTS = 32
 
@@ -108,9 +110,24 @@ class SerializedTokenizer(Described):
         ids = {f"{role}_token": getattr(self, role) for role in ROLES if role != "eod"}
         return {name: self._built.id_to_token(value) for name, value in ids.items() if value is not None}
 
-    def offsets(self, text: str) -> list[tuple[int, int]]:
+    def offsets(self, text: str) -> Spans:
         """The characters that each of the text's own tokens covers."""
         return self._built.encode(text, add_special_tokens=False).offsets
+
+    def encode_with_offsets(self, text: str) -> tuple[list[int], Spans]:
+        encoding = self._built.encode(text, add_special_tokens=False)
+        return encoding.ids, encoding.offsets
+
+    def added_tokens(self) -> dict[str, int]:
+        """Those that are found in a text before the model sees it, whether special or not."""
+        return {token.content: value for value, token in self._built.get_added_tokens_decoder().items()}
+
+    def encode_without_added_tokens(self, text: str) -> list[int]:
+        built = self._built
+        if built.normalizer is not None:
+            text = built.normalizer.normalize_str(text)
+        words = [(text, None)] if built.pre_tokenizer is None else built.pre_tokenizer.pre_tokenize_str(text)
+        return [token.id for word, _ in words for token in built.model.tokenize(word)]
 
     @cached_property
     def _built(self) -> Any:

@@ -6,6 +6,8 @@ import json
 import pickle
 import random
 
+from indexed.text.tokenizer.base import JsonBackend
+
 PARTS = [
     *[
         "the",
@@ -53,8 +55,6 @@ def megatron(library, path=None, **options):
 
 def check_encodes_like(tokenizer, oracle, texts=TEXTS):
     """Every route to the ids gives the oracle's: one text, a batch, a pickled copy and the backend."""
-    import tokenizers
-
     expected = [list(oracle(text)) for text in texts]
     assert [tokenizer.encode(text) for text in texts] == expected
     copy = pickle.loads(pickle.dumps(tokenizer))
@@ -62,11 +62,9 @@ def check_encodes_like(tokenizer, oracle, texts=TEXTS):
     assert lengths.tolist() == [len(row) for row in expected]
     assert ids.tolist() == [value for row in expected for value in row]
     assert json.dumps(copy.identity()) == json.dumps(tokenizer.identity())
-    if backend := tokenizer.backend():
-        built = tokenizers.Tokenizer.from_str(backend.json)
-        built.encode_special_tokens = backend.specials_are_plain_text
-        rows = built.encode_batch(texts, add_special_tokens=backend.add_special_tokens)
-        assert [row.ids for row in rows] == expected
+    if isinstance(backend := tokenizer.backend(), JsonBackend):
+        rows = backend.built().encode_batch(list(map(tokenizer.normalize, texts)), add_special_tokens=False)
+        assert [[*tokenizer.leading_ids, *row.ids, *tokenizer.trailing_ids] for row in rows] == expected
 
 
 def train_sentencepiece(path, **options):

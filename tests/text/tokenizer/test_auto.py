@@ -8,8 +8,10 @@ import pytest
 import tokenizers
 import transformers
 
+import indexed
 from indexed.errors import InputError, MissingFileError, TokenizerError
 from indexed.text.tokenizer import load_tokenizer
+from tests.commands import write_jsonl
 from tests.models import BERT, GPT2, SMOL, T5, folder
 from tests.text.tokenizer.samples import TEXTS, check_encodes_like, megatron
 
@@ -45,7 +47,7 @@ def test_a_folder_gives_megatrons_ids(model, add):
     check_encodes_like(tokenizer, oracle.tokenize)
     assert (tokenizer.vocab_size, tokenizer.eod, tokenizer.pad) == (oracle.vocab_size, oracle.eod, oracle.pad)
     assert [*tokenizer.leading_ids, *tokenizer.trailing_ids] == oracle.tokenize("")
-    assert (tokenizer.backend() is None) == (model == T5)
+    assert tokenizer.backend() is not None
 
 
 def test_unigram_ties_break_as_in_autotokenizer():
@@ -177,3 +179,16 @@ def test_files_that_hold_no_tokenizer(tmp_path):
     for name in ("absent", "absent.json", "absent.model"):
         with pytest.raises(MissingFileError, match="absent"):
             load_tokenizer(tmp_path / name)
+
+
+def test_a_difference_from_the_models_own_file_is_told_before_the_work(tmp_path, caplog):
+    told = []
+    with caplog.at_level("WARNING", "indexed"):
+        indexed.preprocess(
+            write_jsonl(tmp_path / "a.jsonl", [{"text": "a"}]),
+            tmp_path / "o",
+            tokenizer=folder(SMOL),
+            engine="reference",
+            progress=lambda _: told.append(caplog.text),
+        )
+    assert "differ on some texts from those of the model's own tokenizer.json" in told[0]

@@ -66,6 +66,7 @@ def test_yuan(model, library):
     )
     expected = [*encode("the"), 4, *encode("fox"), 0, size + 14]
     check_encodes_like(tokenizer, lambda text: expected, ["the<sep>fox<unk><empty_output>"])
+    check_encodes_like(tokenizer, lambda text: [*encode("a "), size + 1, *encode("</s>")], ["a <pad></s>"])
 
 
 def test_neox_ends_documents_with_endoftext(model, tmp_path):
