@@ -14,7 +14,7 @@ from tests.commands import pair_bytes, write_jsonl
 from tests.text.tokenizer.samples import train_sentencepiece
 
 pytestmark = pytest.mark.usefixtures("small_units")
-RECORDS = [{"text": f"the quick fox {number} <pad></s>"} for number in range(100)]
+RECORDS = [f"the quick fox {number} <pad></s>" for number in range(100)]
 
 
 def stop(progress):
@@ -33,7 +33,7 @@ def test_a_job_of_another_engine_resumes(tmp_path, model, monkeypatch, engine, b
     source, seen = write_jsonl(tmp_path / "a.jsonl", RECORDS), []
     options = {"tokenizer": model, "workers": 1}
     if bad_record:
-        source.write_text(source.read_text() + "{cut\n" + json.dumps(RECORDS[0]))
+        source.write_text(source.read_text() + "{cut\n" + json.dumps({"text": "a"}))
     fingerprint = Job.fingerprint
 
     def on_old_engine(job):

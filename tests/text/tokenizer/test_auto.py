@@ -185,7 +185,7 @@ def test_a_difference_from_the_models_own_file_is_told_before_the_work(tmp_path,
     told = []
     with caplog.at_level("WARNING", "indexed"):
         indexed.preprocess(
-            write_jsonl(tmp_path / "a.jsonl", [{"text": "a"}]),
+            write_jsonl(tmp_path / "a.jsonl", ["a"]),
             tmp_path / "o",
             tokenizer=folder(SMOL),
             engine="reference",

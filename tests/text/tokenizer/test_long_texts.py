@@ -30,6 +30,6 @@ def test_a_long_text_is_encoded_in_parts_with_the_same_ids(model):
 def test_a_text_past_the_limit_is_a_bad_record(tmp_path):
     tokenizer = load_tokenizer(train_sentencepiece(tmp_path / "a.model"))
     tokenizer.longest_text_bytes = 100
-    source = write_jsonl(tmp_path / "a.jsonl", [{"text": "a" * 100}, {"text": "你" * 34}])
+    source = write_jsonl(tmp_path / "a.jsonl", ["a" * 100, "你" * 34])
     with pytest.raises(InputError, match=r"a\.jsonl:2: the text is too long for sentencepiece"):
         indexed.preprocess(source, tmp_path / "o", tokenizer=tokenizer, engine="reference", workers=1)

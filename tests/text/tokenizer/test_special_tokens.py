@@ -66,7 +66,7 @@ def test_a_model_that_gives_the_id_all_the_same_is_refused(tmp_path):
 
 
 def test_the_summary_names_the_flag(tmp_path, cli):
-    source = write_jsonl(tmp_path / "a.jsonl", [{"text": "a</s>"}])
+    source = write_jsonl(tmp_path / "a.jsonl", ["a</s>"])
     words = ["preprocess", "--input", source, "--output-prefix", tmp_path / "o", "--engine", "reference"]
     words += ["--tokenizer", write_ranks(tmp_path / "r.json"), "--tokenizer-type", "TikTokenizer"]
     words += ["--vocab-size", 1261, "--force"]
