@@ -19,7 +19,7 @@ from indexed.pipeline.job import Caps, Job
 from indexed.pipeline.planning import JobTemplate, OutputOptions, named_after
 from indexed.pipeline.recipes.chat import ChatOptions, ChatRecipe, chat_tokenizer
 from indexed.pipeline.recipes.text import Splitter, TextRecipe
-from indexed.pipeline.run import run_job, start_workers
+from indexed.pipeline.run import run_job
 from indexed.pipeline.sharding import shard_of
 from indexed.pipeline.summary import OnProgress, Summary, combined
 from indexed.storage.atomic import StrPath
@@ -181,33 +181,31 @@ def preprocess(
     sources, reading = open_inputs(names, **read_options)
     val = _open_validation(output, names, read_options)
     pool = choose_executor(executor, workers=workers, ray_address=ray_address)
+    splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
+    recipe = _recipe(
+        load_tokenizer(tokenizer),
+        output_format,
+        append_eod=append_eod,
+        dtype=dtype,
+        engine=engine,
+        splitter=splitter,
+        chat=chat,
+        is_local=pool.is_local,
+    )
+    template = JobTemplate(
+        reading=reading,
+        recipe=recipe,
+        flat=output_format != "indexed",
+        on_error=on_error,
+        caps=Caps(max_documents, max_tokens),
+    )
+    given = None if output_prefix is None else os.path.expanduser(output_prefix)
+    prefix = named_after(sources) if given is None else given
+
+    def run(job: Job, force: bool) -> Summary:
+        return run_job(job, pool, force=force, progress=progress, started=started)
+
     with pool:
-        if shard is None and max_documents is None and max_tokens is None:
-            start_workers(pool, sources)
-        splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
-        recipe = _recipe(
-            load_tokenizer(tokenizer),
-            output_format,
-            append_eod=append_eod,
-            dtype=dtype,
-            engine=engine,
-            splitter=splitter,
-            chat=chat,
-            is_local=pool.is_local,
-        )
-        template = JobTemplate(
-            reading=reading,
-            recipe=recipe,
-            flat=output_format != "indexed",
-            on_error=on_error,
-            caps=Caps(max_documents, max_tokens),
-        )
-        given = None if output_prefix is None else os.path.expanduser(output_prefix)
-        prefix = named_after(sources) if given is None else given
-
-        def run(job: Job, force: bool) -> Summary:
-            return run_job(job, pool, force=force, progress=progress, started=started)
-
         if cut:
             from indexed.pipeline.npy import build_npy
 

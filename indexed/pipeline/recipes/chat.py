@@ -18,7 +18,7 @@ from indexed.storage.atomic import StrPath
 from indexed.storage.cache import content_key
 from indexed.text.chat.messages import conversation_of
 from indexed.text.engines import rows
-from indexed.text.inputs.records import Records
+from indexed.text.inputs.records import BadRecord, Records
 from indexed.text.tokenizer import Encoded, Tokenizer, load_tokenizer
 from indexed.text.tokenizer.serialized import SerializedTokenizer
 
@@ -123,6 +123,8 @@ class ChatRecipe(TextRecipe):
             conversation = conversation_of(sanitizer.mark(list(values)) if sanitizer else values)
             contents = "\n".join(str(message.get("content")) for message in conversation.messages)
             rendered = find_turns(conversation)
+            if extents is None and len(rendered.text) > self.tokenizer.longest_text_bytes:
+                raise BadRecord("the conversation is too long for the reference to tell where its tokens lie")
             sanitized = sanitizer.encode(rendered) if sanitizer else None
             return [(rendered, contents, sanitized)] * len(values)
 

@@ -11,7 +11,7 @@ from indexed.text.tokenizer.facts import Facts, installed
 from indexed.text.tokenizer.files import digest
 from indexed.text.tokenizer.hub import downloaded_snapshot
 from indexed.text.tokenizer.reference import ROLES
-from indexed.text.tokenizer.serialized import describe, frame_of, rebuild, special_strings_of
+from indexed.text.tokenizer.serialized import compacted, describe, frame_of, rebuild, special_strings_of
 
 # A class that overrides one of these may change a text, or its ids, in Python.
 _ENCODING_METHODS = (
@@ -154,7 +154,7 @@ def _standalone(auto: Any) -> Facts | None:
     ):
         return None
     return {
-        "payload": serialized.encode(),
+        "payload": compacted(serialized),
         "digest": digest(serialized.encode()),
         "restore_scores": restore_scores,
         "split_special_tokens": copy.encode_special_tokens,

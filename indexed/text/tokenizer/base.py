@@ -24,8 +24,12 @@ class Encoded(NamedTuple):
         return cls(np.fromiter(chain.from_iterable(rows), np.int64, int(lengths.sum())), lengths)
 
 
+class Backend:
+    """What an engine needs to know of a tokenizer. Pickles of release 0.1.0 name this class."""
+
+
 @dataclass(frozen=True)
-class JsonBackend:
+class JsonBackend(Backend):
     """A tokenizer of the `tokenizers` library, with `Tokenizer.normalize` before it if that is given."""
 
     built: Callable[[], Any]  # Gives the library's object.
@@ -35,7 +39,7 @@ class JsonBackend:
 
 
 @dataclass(frozen=True)
-class PiecesBackend:
+class PiecesBackend(Backend):
     """A SentencePiece model. Texts are cut at `specials` first, and the one listed first wins."""
 
     model: bytes
@@ -44,7 +48,7 @@ class PiecesBackend:
 
 
 @dataclass(frozen=True)
-class RanksBackend:
+class RanksBackend(Backend):
     """A tiktoken encoding, with `Tokenizer.normalize` before it if that is given."""
 
     ranks: Mapping[bytes, int]
@@ -52,9 +56,6 @@ class RanksBackend:
     specials: Mapping[str, int]  # Those that become one id inside a text.
     normalize: Callable[[str], str] | None = None
     reference_only: tuple[str, ...] = ()
-
-
-Backend = JsonBackend | PiecesBackend | RanksBackend
 
 
 class Tokenizer(ABC):

@@ -9,9 +9,17 @@ import numpy as np
 LONG_TEXT = 1 << 20  # In characters, as are the next two.
 _PART = 1 << 17
 _OVERLAP = 1 << 12
-_TRIES = 4
+_TRIES = 8
 
 _SPACE_BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
+_END_OF_WORD = re.compile(r"(?<=\w)\W")
+
+
+def _next_place(text: str, position: int, *, may_be_far: bool) -> re.Match[str] | None:
+    """A space suits most tokenizers, but some languages have few."""
+    last = len(text) - _OVERLAP
+    space = _SPACE_BETWEEN_WORDS.search(text, position, last if may_be_far else min(position + _PART, last))
+    return space or _END_OF_WORD.search(text, position, last)
 
 
 def encode_in_parts(text: str, encode: Callable[[str], Any], *, is_bpe: bool) -> Iterator[np.ndarray]:
@@ -21,8 +29,8 @@ def encode_in_parts(text: str, encode: Callable[[str], Any], *, is_bpe: bool) ->
     place passes, the rest is one part.
     """
     start, position, tries = 0, _PART, 0
-    while tries < _TRIES and (space := _SPACE_BETWEEN_WORDS.search(text, position, len(text) - _OVERLAP)):
-        cut = space.start()
+    while tries < _TRIES and (place := _next_place(text, position, may_be_far=tries >= _TRIES // 2)):
+        cut = place.start()
         joined, after = encode(text[start : cut + _OVERLAP]), encode(text[cut : cut + _OVERLAP]).ids
         ids, count = joined.ids, len(joined) - len(after)
         agrees = 0 < count < len(ids) and ids[count:] == after

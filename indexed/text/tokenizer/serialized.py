@@ -74,8 +74,9 @@ class SerializedTokenizer(Described):
         self.chat_control_tokens = facts.get("chat_control_tokens")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "json" in state:  # As release 0.1.0 pickled it.
-            state["_payload"] = Payload.in_memory(state.pop("json").encode())
+        if old := state.pop("_backend", None):  # As release 0.1.0 pickled it.
+            state["_payload"] = Payload.in_memory(old.json.encode())
+            state["_splits_special_tokens"] = old.specials_are_plain_text
         vars(self).update(state)
 
     @property
@@ -208,10 +209,11 @@ def rebuild(serialized: str | bytes, *, restore_scores: bool = False) -> Any:
 
 
 def _set_unigram(built: Any, serialized: str | bytes, respelled: Mapping[str, str]) -> None:
-    from tokenizers.models import Unigram
+    from tokenizers.models import Unigram, WordLevel
 
     model = json.loads(serialized)["model"]
     pieces = [(respelled.get(piece, piece), score) for piece, score in model["vocab"]]
+    built.model = WordLevel()  # Frees the old model, which can take 300 MB, before the new one is built.
     built.model = Unigram(pieces, model["unk_id"], model["byte_fallback"])
 
 
@@ -229,11 +231,25 @@ def _reached_specials(built: Any) -> list[str]:
     return reached
 
 
+def compacted(serialized: str) -> bytes:
+    """The same tokenizer in a form that loads faster. For a large BPE it takes half the memory, too."""
+    saved = json.loads(serialized or "{}")
+    merges = saved.get("model", {}).get("merges")
+    if not merges:
+        return serialized.encode()
+    if isinstance(merges[0], list):
+        lines = list(map(" ".join, merges))
+        # The library cuts a line at its space, and takes one that starts like this for a header.
+        if all(line.count(" ") == 1 and not line.startswith("#version") for line in lines):
+            saved["model"]["merges"] = lines
+    return json.dumps(saved, ensure_ascii=False, separators=(",", ":")).encode()
+
+
 def describe(
     vocabulary: Mapping[str, int], roles: Mapping[str, str], serialized: str, **overrides: Any
 ) -> Facts:
     return {
-        "payload": serialized.encode(),
+        "payload": compacted(serialized),
         "digest": digest(serialized.encode()),
         "restore_scores": False,
         "split_special_tokens": False,

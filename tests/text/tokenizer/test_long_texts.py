@@ -27,6 +27,12 @@ def test_a_long_text_is_encoded_in_parts_with_the_same_ids(model):
         tokenizer.encode_batch(["я" * len(text)])
 
 
+def test_a_text_with_no_spaces_is_cut_at_punctuation():
+    tokenizer, text = load_tokenizer(folder(GPT2) / "tokenizer.json"), "你好，世界。" * 1000
+    tokenizer.longest_text_bytes = len(text)
+    assert tokenizer.encode_batch([text]).ids.tolist() == tokenizer.encode(text)
+
+
 def test_a_text_past_the_limit_is_a_bad_record(tmp_path):
     tokenizer = load_tokenizer(train_sentencepiece(tmp_path / "a.model"))
     tokenizer.longest_text_bytes = 100

@@ -6,8 +6,11 @@ import subprocess
 import sys
 
 import pytest
+import tokenizers
 
 from indexed.text.tokenizer import load_tokenizer
+from indexed.text.tokenizer.base import Backend
+from indexed.text.tokenizer.facts import installed
 from indexed.text.tokenizer.files import content_digest, digest
 from tests.models import BERT, folder
 from tests.text.tokenizer.samples import train_sentencepiece, write_ranks
@@ -27,6 +30,7 @@ def arguments(request, tmp_path, monkeypatch):
 
 
 def test_a_second_load_imports_no_library_and_reads_no_payload(arguments):
+    installed.cache_clear()
     load_tokenizer(**arguments)
     script = f"""
 import pickle, sys, indexed
@@ -62,7 +66,9 @@ def test_a_pickle_of_the_first_release_holds_the_content_itself(arguments):
     elif arguments.get("type"):
         state["_tokens"] = list(tokenizer.backend().ranks)
     else:
-        state["json"] = content.decode()
+        state["_backend"] = Backend()
+        plain = state.pop("_splits_special_tokens")
+        vars(state["_backend"]).update(json=content.decode(), specials_are_plain_text=plain)
     old = object.__new__(type(tokenizer))
     old.__setstate__(state)
     assert old.encode(TEXT) == tokenizer.encode(TEXT)
@@ -75,3 +81,12 @@ def test_a_large_file_is_read_again_when_it_changes(tmp_path, monkeypatch):
         assert content_digest(tmp_path / "a") == digest(content)
     monkeypatch.setattr("indexed.text.tokenizer.files.digest", None)
     assert content_digest(tmp_path / "a") == digest(content)
+
+
+@pytest.mark.parametrize("first", ["a", " ", "#version"])
+def test_merges_keep_their_meaning_in_the_compact_form(tmp_path, first):
+    spelled = [first[:end] for end in range(2, len(first) + 1)]
+    merges = [*((each[:-1], each[-1]) for each in spelled), (first, "b")]
+    vocabulary = {token: n for n, token in enumerate([*sorted({*first, "b"}), *spelled, f"{first}b"])}
+    tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges)).save(str(tmp_path / "a.json"))
+    assert load_tokenizer(tmp_path / "a.json").encode(f"{first}b") == [len(vocabulary) - 1]
