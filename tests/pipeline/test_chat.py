@@ -12,6 +12,7 @@ from transformers import AutoTokenizer
 import indexed
 from indexed.errors import InputError, MissingFileError, OptionError, TokenizerError
 from indexed.format.manifest import read_manifest
+from indexed.text.engines import EngineChoice
 from tests import models
 from tests.commands import pair_bytes, write_jsonl
 
@@ -167,6 +168,25 @@ BAD = {
     "is null, not text": [{"role": "assistant", "content": None}],
     "not a list of messages": "plain text",
 }
+
+
+def test_a_conversation_that_cannot_be_encoded_is_a_bad_record(tmp_path, monkeypatch):
+    class Choosy(EngineChoice):
+        def start(self, **options):
+            encoder = super().start(**options)
+            honest = encoder.encode
+
+            def encode(texts):
+                if any("Bye" in text for text in texts):
+                    raise InputError("too large")
+                return honest(texts)
+
+            encoder.encode = encode
+            return encoder
+
+    monkeypatch.setattr("indexed.pipeline.preprocess.choose_engine", lambda tokenizer, _: Choosy(tokenizer))
+    with pytest.raises(InputError, match=":2: too large"):
+        build(tmp_path, [CHAT[:3], CHAT])
 
 
 def test_bad_conversations_have_a_line_and_can_be_skipped(tmp_path):

@@ -2,17 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from indexed.errors import InputError
 from indexed.text.engines import EngineChoice
-from indexed.text.inputs.records import Problem, Records
+from indexed.text.inputs.records import BadRecord, Problem, Records
 from indexed.text.tokenizer import Tokenizer
 
 # A unit should take well under a second: that is the work which a kill can lose.
 FAST_UNIT_BYTES = 1 << 21
 SLOW_UNIT_BYTES = 1 << 18
+# If memory runs out on a smaller record, the record is not to blame and must not be skipped.
+_LARGE_RECORD_CHARACTERS = 1 << 20
 
 
 class EncodedColumn(NamedTuple):
@@ -33,6 +37,37 @@ class RecordMismatch(Exception):
 
 # Gives the records that could be used, and one column for each of the job's datasets.
 Encode = Callable[[Records], tuple[Records, list[EncodedColumn]]]
+
+
+def finding_bad_records(encode: Encode) -> Encode:
+    """`encode`, but a record that it cannot encode becomes a bad record and spares the rest of its unit."""
+
+    def if_encodable(values: Sequence[Any], line: int) -> Sequence[Any]:
+        try:
+            encode(Records([[value] for value in values], [line], 1))
+        except InputError as error:
+            raise BadRecord(str(error)) from None
+        except MemoryError:
+            if (size := _characters(values)) < _LARGE_RECORD_CHARACTERS:
+                raise
+            raise BadRecord(f"not enough memory to tokenize a record of {size:,} characters") from None
+        return values
+
+    def careful(records: Records) -> tuple[Records, list[EncodedColumn]]:
+        with suppress(InputError, MemoryError):
+            return encode(records)
+        lines = iter(records.lines)
+        return encode(records.refined(lambda values: if_encodable(values, next(lines))))
+
+    return careful
+
+
+def _characters(value: Any) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return sum(map(_characters, value))
+    return len(value) if isinstance(value, str) else 0
 
 
 class Recipe(ABC):

@@ -12,7 +12,7 @@ import numpy as np
 from indexed.errors import OptionError, TokenizerError
 from indexed.format.dtypes import checked_cast
 from indexed.format.masks import MASK_OPTION
-from indexed.pipeline.recipes.base import Encode, EncodedColumn
+from indexed.pipeline.recipes.base import Encode, EncodedColumn, finding_bad_records
 from indexed.pipeline.recipes.text import TextRecipe
 from indexed.storage.atomic import StrPath
 from indexed.storage.cache import content_key
@@ -140,7 +140,7 @@ class ChatRecipe(TextRecipe):
             masks = tokens._replace(ids=mask, texts_with_special_tokens=0)
             return records, [tokens._replace(texts_with_special_tokens=inside), masks]
 
-        return encode
+        return finding_bad_records(encode)
 
     def _with_rows(
         self, tokens: EncodedColumn, mask: np.ndarray, others: dict[int, tuple[list[int], list[int]]]

@@ -1,25 +1,21 @@
 """Megatron's rule for turning records into sequences of ids."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
 
-from indexed.errors import InputError
 from indexed.format.dtypes import checked_cast
-from indexed.pipeline.recipes.base import Encode, EncodedColumn, Recipe, RecordMismatch
+from indexed.pipeline.recipes.base import Encode, EncodedColumn, Recipe, RecordMismatch, finding_bad_records
 from indexed.text.engines import Encoder, EngineChoice, EngineMismatchError
-from indexed.text.inputs.records import BadRecord, Problem, Records, Text
+from indexed.text.inputs.records import Problem, Records, Text
 from indexed.text.tokenizer import Tokenizer
 from indexed.text.utf8 import Utf8Texts
 
 # For documents longer than this, copying them one by one is faster than numpy's insert.
 _LONG_DOCUMENT_TOKENS = 200
-# If memory runs out on a smaller record, the record is not to blame and must not be skipped.
-_LARGE_RECORD_CHARACTERS = 1 << 20
 
 
 class Splitter(Protocol):
@@ -69,29 +65,7 @@ class TextRecipe(Recipe):
                 self._encode_column(encoder, column, records.lines) for column in records.columns
             ]
 
-        def encode(records: Records) -> tuple[Records, list[EncodedColumn]]:
-            with suppress(InputError, MemoryError):
-                return encode_all(records)
-            # Some text cannot be encoded. Trying the records one by one finds which.
-            lines = iter(records.lines)
-            return encode_all(
-                records.refined(lambda values: self._if_encodable(encoder, values, next(lines)))
-            )
-
-        return encode
-
-    def _if_encodable(self, encoder: Encoder, values: Sequence[Text], line: int) -> Sequence[Text]:
-        for value in values:
-            try:
-                self._encode_column(encoder, [value], [line])
-            except InputError as error:
-                raise BadRecord(str(error)) from None
-            except MemoryError:
-                size = len(value) if isinstance(value, str) else sum(map(len, value))
-                if size < _LARGE_RECORD_CHARACTERS:
-                    raise
-                raise BadRecord(f"not enough memory to tokenize a text of {size:,} characters") from None
-        return values
+        return finding_bad_records(encode_all)
 
     def _texts(self, column: Sequence[Any]) -> tuple[Sequence[str], np.ndarray]:
         """The texts to encode one by one, and how many each document has."""

@@ -85,7 +85,7 @@ class JsonLinesParser:
             columns = [list(map(get, parsed)) for get in self._getters] or [[] for _ in range(keys)]
         except _FAST_PATH_ERRORS:
             return Records.one_by_one(enumerate(lines), self._one, keys=keys, line_count=len(lines))
-        return Records(columns, range(len(lines)), len(lines))
+        return Records([*columns], range(len(lines)), len(lines))
 
     def _one(self, line: bytes) -> tuple[Text, ...] | None:
         # Files joined with `cat` have a BOM in the middle.
