@@ -19,12 +19,13 @@ from indexed.text.engines.stages import Buffers
 from indexed.text.tokenizer.base import Encoded
 
 PROSE = [text[:1500] for text in list(topics.values())[:12]]
+# INDEXED_FUZZ=30 runs 30 times as many seeds, and every published tokenizer.
+FUZZ = int(os.environ.get("INDEXED_FUZZ", 1))
 _FENCE, _FILLING = 64, 0xF5
 
 
 def seeds(count):
-    """INDEXED_FUZZ=30 runs 30 times as many."""
-    return pytest.mark.parametrize("seed", range(count * int(os.environ.get("INDEXED_FUZZ", 1))))
+    return pytest.mark.parametrize("seed", range(count * FUZZ))
 
 
 class FencedBuffers(Buffers):
