@@ -132,7 +132,8 @@ _started_early: list[LocalExecutor] = []
 @contextmanager
 def early_worker(module: str) -> Iterator[None]:
     """Start a worker for the next `LocalExecutor`, so that it imports `module` while the parent loads."""
-    with LocalExecutor(1) as executor:
+    executor = LocalExecutor(1)
+    with executor:
         executor.prepare(1, module)
         started = executor._processes[0]
         _started_early.append(executor)

@@ -80,6 +80,8 @@ def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:
         notes.append("Special tokens inside the texts: none.")
     elif tokenizer.specials_are_plain_text or manifests[0].options.get(SANITIZE_OPTION):
         notes.append(f"Special tokens inside the texts: in {count:,}, encoded as plain text.")
+    elif manifests[0].options.get("recipe") == "yuan":
+        notes.append(f"Special tokens inside the texts: in {count:,}, each one id, as in Yuan's recipe.")
     else:
         notes.append(
             f"Special tokens inside the texts: in {count:,}, each encoded as one id. "
