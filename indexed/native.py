@@ -20,6 +20,7 @@ import numpy as np
 import xxhash
 
 from indexed.storage.atomic import atomic_write
+from indexed.storage.build_lock import turn_to_build
 from indexed.storage.cache import content_key, user_cache_dir
 
 _PACKAGE = Path(__file__).parent
@@ -52,7 +53,7 @@ class NativeKernel:
         import llvmlite.binding as llvm
 
         with _linking:
-            header, code = self._cached() or self._compiled()
+            header, code = self._cached() or self._built()
             for symbol in header["never_called"]:
                 llvm.add_symbol(symbol, ctypes.cast(ctypes.CDLL(None).abort, ctypes.c_void_p).value)
             # The code lives as long as its engine.
@@ -81,6 +82,22 @@ class NativeKernel:
                     return json.loads(header), code
         return None
 
+    def _built(self) -> tuple[dict[str, Any], bytes]:
+        """Compile it, unless another process gets there first, and keep it in the first writable place."""
+        built = None
+        for path in self._paths:
+            with suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with turn_to_build(path):
+                    if found := self._cached():
+                        return found
+                    header, code = built = built or self._compiled()
+                    content = json.dumps(header).encode() + b"\n" + code
+                    with atomic_write(path) as file:
+                        file.write(xxhash.xxh3_128_digest(content) + content)
+                return built
+        return built or self._compiled()
+
     def _compiled(self) -> tuple[dict[str, Any], bytes]:
         import llvmlite.binding as llvm
         import numba
@@ -95,14 +112,7 @@ class NativeKernel:
         text = _ERROR_PATH.sub(lambda found: f"@{_NEVER_CALLED}{found[0][1:]}", built.inspect_llvm())
         never_called = sorted(set(re.findall(rf"{_NEVER_CALLED}\w+", text)))
         header = {"symbol": built.native_name, "dtypes": dtypes, "never_called": never_called}
-        code = _target_machine().emit_object(llvm.parse_assembly(text))
-        content = json.dumps(header).encode() + b"\n" + code
-        for path in self._paths:
-            with suppress(OSError):  # With nowhere to write, each process compiles for itself.
-                with atomic_write(path) as file:
-                    file.write(xxhash.xxh3_128_digest(content) + content)
-                break
-        return header, code
+        return header, _target_machine().emit_object(llvm.parse_assembly(text))
 
 
 @cache

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from indexed.errors import InputError
 from indexed.native import NativeKernel
 from indexed.text import kernels
 from indexed.text.engines.stages import CODE_POINTS, Batch, Unsupported, build_trie
@@ -15,6 +16,8 @@ from indexed.text.tokenizer.base import Encoded
 # 64 MB, which holds the different words of about 200 MB of mixed text.
 CACHE_SLOTS = 1 << 21
 CACHE_OVERFLOW = 12 << 20
+# BPE and Unigram need 32 bytes for each byte of a word.
+LONGEST_WORD_BYTES = 1 << 22
 _USUAL_ROOM = 4200  # Not a power of two, or the columns of `work` would compete for the same cache lines.
 
 _fill_pairs, _fill_joined = (
@@ -96,6 +99,11 @@ class Model:
             if count >= 0:
                 return Encoded(out[:count], np.diff(made[rows]))
             room = 1 + int((batch.spans[:, 1] - batch.spans[:, 0]).max())
+            if room > LONGEST_WORD_BYTES + 1:
+                raise InputError(
+                    f"a word of {room - 1:,} bytes, inside which this tokenizer never splits; "
+                    f"the limit is {LONGEST_WORD_BYTES:,}"
+                )
 
     def _set_trie(self, vocabulary: Mapping[bytes, int], prefix: bytes = b"") -> None:
         self.trie, self.settings[kernels.CONTINUATION] = build_trie(vocabulary, prefix=prefix)

@@ -7,10 +7,13 @@ import sys
 import numpy as np
 import pytest
 
-from indexed.errors import OptionError
+import indexed
+from indexed.errors import InputError, OptionError
 from indexed.text.engines import EngineMismatchError, choose_engine, encoder, program
-from indexed.text.engines.models import Model
+from indexed.text.engines.models import LONGEST_WORD_BYTES, Model
 from indexed.text.tokenizer import load_tokenizer
+from tests import models
+from tests.commands import write_jsonl
 from tests.text.engines import structures as parts
 from tests.text.engines.differential import saved
 
@@ -108,3 +111,13 @@ print(sys.modules.keys() & {"numba", "tokenizers", "sentencepiece", "tiktoken", 
     choice = pickle.dumps(choose_engine(tokenizer))
     output = subprocess.check_output([sys.executable, "-c", script], input=choice).decode()
     assert output == f"{tokenizer.encode('the café')}\nset()\n"
+
+
+@pytest.mark.parametrize("model", [models.GPT2, models.T5])
+def test_a_word_that_would_take_too_much_memory_is_a_bad_record(model, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", ["one", "the" * (LONGEST_WORD_BYTES // 3 + 1), "three"])
+    options = {"tokenizer": models.folder(model) / "tokenizer.json", "workers": 1}
+    with pytest.raises(InputError, match=r"in\.jsonl:2: a word of 4,194,3\d\d bytes"):
+        indexed.preprocess(source, tmp_path / "a", **options)
+    summary = indexed.preprocess(source, tmp_path / "b", on_error="skip", **options)
+    assert (summary.skipped, summary.datasets[0].documents) == (1, 2)
