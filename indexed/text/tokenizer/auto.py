@@ -82,6 +82,7 @@ def from_pretrained(request: Request, *, add_special_tokens: bool) -> Reference:
         )
 
     files = {key: TokenizerFile(path, "vocabulary file").digest for key, path in request.files.items()}
+    facts: Facts
     if fresh and snapshot is None:
         # With no commit to key it by, a cached answer could go stale.
         facts = fresh | {"payload": Payload.in_memory(fresh.get("payload", b""))}

@@ -130,7 +130,8 @@ class Reference(Tokenizer):
         from indexed.text.tokenizer.load import load_tokenizer
 
         # The cache was emptied. Loading fills it again.
-        again = load_tokenizer(**self.arguments | {"add_bos": None, "special_tokens_as_text": False})
+        plain: dict[str, Any] = {**self.arguments, "add_bos": None, "special_tokens_as_text": False}
+        again = load_tokenizer(**plain)
         payload = getattr(again, "_inner", again)._payload  # type: ignore[union-attr]
         if payload.digest != own.digest or (content := payload.read()) is None:
             raise TokenizerError(f"{self.name} has changed since it was loaded: load it again")
@@ -158,7 +159,7 @@ class Reference(Tokenizer):
         return f"<{self.type} tokenizer {self.name!r}, {self.vocab_size} ids>"
 
 
-def _cause(text: str, error: Exception) -> str:
+def _cause(text: str, error: BaseException) -> str:
     try:
         str(text).encode()
     except UnicodeEncodeError as bad:
