@@ -10,15 +10,15 @@ import numpy as np
 from indexed.errors import InputError
 from indexed.native import NativeKernel
 from indexed.text import kernels
-from indexed.text.engines.stages import CODE_POINTS, Batch, Unsupported, build_trie
+from indexed.text.engines.stages import CODE_POINTS, Batch, Buffers, Unsupported, build_trie, packed
 from indexed.text.tokenizer.base import Encoded
+from indexed.text.utf8 import Utf8Texts
 
 # 64 MB, which holds the different words of about 200 MB of mixed text.
 CACHE_SLOTS = 1 << 21
 CACHE_OVERFLOW = 12 << 20
 # BPE and Unigram need 32 bytes for each byte of a word.
 LONGEST_WORD_BYTES = 1 << 22
-_USUAL_ROOM = 4200  # Not a power of two, or the columns of `work` would compete for the same cache lines.
 
 _fill_pairs, _fill_joined = (
     NativeKernel("indexed.text.kernels.primitives", name) for name in ("fill_pairs", "fill_joined")
@@ -50,7 +50,8 @@ class WordCache:
         memory = np.zeros(4 * CACHE_SLOTS + 8, np.int64)
         self.slots = memory[-memory.__array_interface__["data"][0] % 64 // 8 :][: 4 * CACHE_SLOTS]
         self.overflow = np.empty(CACHE_OVERFLOW, np.int32)
-        self.usage = np.zeros(2, np.int64)
+        self.usage = np.zeros(3, np.int64)
+        self.usage[kernels.OVERFLOW_SIZE] = CACHE_OVERFLOW
 
 
 @dataclass
@@ -76,23 +77,20 @@ class Model:
         out = batch.buffers.get("ids", batch.size + len(batch.spans) + 16, np.int32)
         made = np.zeros(len(groups), np.int64)
         tables = (self.settings, self.symbols, self.byte_ids, self.trie, self.pairs, self.scores)
-        remembered = (
-            cache.slots,
-            len(cache.slots) // 4 - 1,
-            cache.overflow,
-            len(cache.overflow),
-            cache.usage,
-        )
-        room, keys, block = (
-            _USUAL_ROOM,
-            np.empty(256, np.int32),
-            np.empty(3 * kernels.WORDS_IN_BLOCK, np.int64),
-        )
+        remembered = (cache.slots, len(cache.slots) // 4 - 1, cache.overflow, cache.usage)
+        room = kernels.LANES * kernels.LANE_ROOM
+        keys = batch.buffers.get("keys", room, np.int32)
+        sizes = {
+            "block": 3 * kernels.WORDS_IN_BLOCK,
+            "doubts": kernels.WORDS_IN_BLOCK,
+            "lanes": 3 * kernels.LANES,
+        }
+        lists = [batch.buffers.get(name, size, np.int64) for name, size in sizes.items()]
         while True:
             work = batch.buffers.get("work", 4 * room, np.int32)
             # A model needs either the tree or the totals, so they share their memory.
             tree = batch.buffers.get("tree", 2 * room, np.int64)
-            scratch = (work, room, keys, tree, tree.view(np.float64), block)
+            scratch = (work, room, keys, tree, tree.view(np.float64), *lists)
             count = _encode_words(
                 batch.text, batch.spans, groups, len(groups) - 1, out, made, *tables, *remembered, *scratch
             )
@@ -104,6 +102,16 @@ class Model:
                     f"a word of {room - 1:,} bytes, inside which this tokenizer never splits; "
                     f"the limit is {LONGEST_WORD_BYTES:,}"
                 )
+
+    def _not_reached_by_merges(self, vocabulary: Mapping[bytes, int]) -> dict[bytes, int]:
+        """Only these few tokens need to be looked up whole, which is slow among all of them."""
+        spellings, ids = list(filter(None, vocabulary)), [n for token, n in vocabulary.items() if token]
+        merged = self.encode(Batch.of(Utf8Texts(*packed(spellings)), Buffers()), WordCache())
+        is_reached = merged.lengths == 1
+        is_reached[is_reached] = (
+            merged.ids[np.cumsum(merged.lengths)[is_reached] - 1] == np.array(ids)[is_reached]
+        )
+        return {spellings[row]: ids[row] for row in np.flatnonzero(~is_reached).tolist()}
 
     def _set_trie(self, vocabulary: Mapping[bytes, int], prefix: bytes = b"") -> None:
         self.trie, self.settings[kernels.CONTINUATION] = build_trie(vocabulary, prefix=prefix)
@@ -155,9 +163,9 @@ class Model:
         model = cls._of_kind(kernels.BYTE_BPE, id_limit)
         model.symbols = np.array([vocabulary.get(bytes([byte]), -1) for byte in range(256)], np.int32)
         model._set_merges(merges)
-        if takes_whole_words:
+        if takes_whole_words and (exceptions := model._not_reached_by_merges(vocabulary)):
             model.settings[kernels.TAKES_WHOLE_WORDS] = 1
-            model._set_trie(vocabulary)
+            model._set_trie(exceptions)
         return model
 
     @classmethod

@@ -38,6 +38,7 @@ from indexed.text.kernels.primitives import (
     inlined,
     least_of_16,
     longest_match,
+    prefetch_merge,
     trie_step,
 )
 
@@ -118,29 +119,32 @@ def _rank_pair(
     _set_rank(left, rank, leaves, keys, tree)
 
 
+@inlined
+def whole_word(text: Bytes, start: int, size: int, settings: Int64s, trie: Int64s) -> int:
+    """The id of a word that BPE takes whole although its merges would not give it, or else -1."""
+    if not settings[TAKES_WHOLE_WORDS]:
+        return -1
+    whole, end = longest_match(trie, settings[TRIE_MASK], 0, text, start, start + size)
+    return whole if end == start + size else -1
+
+
 @called
-def merge_pairs(
+def begin_merging(
     text: Bytes,
     start: int,
     size: int,
     settings: Int64s,
     symbols: Int32s,
-    byte_ids: Int32s,
-    trie: Int64s,
     pairs: Int64s,
     work: Int32s,
     room: int,
     keys: Int32s,
     tree: Int64s,
-    out: Int32s,
-    at: int,
 ) -> int:
-    """BPE. `symbols` gives each byte's or character's first symbol, or -1 for one that is left out."""
-    if settings[TAKES_WHOLE_WORDS]:
-        whole, end = longest_match(trie, settings[TRIE_MASK], 0, text, start, start + size)
-        if end == start + size:
-            out[at] = whole
-            return at + 1
+    """Lay out a word's first symbols and their ranks. Returns how many leaves its tree has.
+
+    `symbols` has the symbol of each byte or character, or -1 for one that is left out.
+    """
     leaves = 0 if size < _SHORT_WORD else size + 1
     for node in range(2 * leaves):
         tree[node] = NO_MERGE << 32
@@ -161,17 +165,82 @@ def merge_pairs(
             last = place
         place += width
     work[room + last] = size
-    while True:
-        left = _first_merge(size, leaves, keys, tree)
-        if left < 0:
-            break
-        right = int64(work[room + left])
+    return leaves
+
+
+@inlined
+def merge_once(
+    left: int,
+    size: int,
+    leaves: int,
+    pairs: Int64s,
+    mask: int,
+    work: Int32s,
+    room: int,
+    keys: Int32s,
+    tree: Int64s,
+) -> int:
+    """Make the next merge, and return where its symbol starts, or -1 at the end. `left` is the last result.
+
+    The new symbol's pairs are only asked for here, and ranked in the next call. A caller that takes
+    several words in turn thus waits for their memory all at once.
+    """
+    if left >= 0:
+        _rank_pair(left, int64(work[room + left]), leaves, work, room, pairs, mask, keys, tree)
+        _rank_pair(int64(work[2 * room + left]), left, leaves, work, room, pairs, mask, keys, tree)
+    left = _first_merge(size, leaves, keys, tree)
+    if left >= 0:
+        right, merged = int64(work[room + left]), int64(work[3 * room + left])
         following, before = int64(work[room + right]), int64(work[2 * room + left])
-        work[left], work[room + left], work[2 * room + following] = work[3 * room + left], following, left
+        work[left], work[room + left], work[2 * room + following] = merged, following, left
         _set_rank(right, NO_MERGE, leaves, keys, tree)
-        _rank_pair(left, following, leaves, work, room, pairs, mask, keys, tree)
-        _rank_pair(before, left, leaves, work, room, pairs, mask, keys, tree)
+        prefetch_merge(pairs, mask, merged, int64(work[following]))
+        prefetch_merge(pairs, mask, int64(work[before]), merged)
+    return left
+
+
+@inlined
+def end_merging(
+    text: Bytes,
+    start: int,
+    size: int,
+    settings: Int64s,
+    byte_ids: Int32s,
+    work: Int32s,
+    room: int,
+    out: Int32s,
+    at: int,
+) -> int:
     return _write_ids(text, start, int64(work[room + size]), size, work, room, settings, byte_ids, out, at)[0]
+
+
+@called
+def merge_pairs(
+    text: Bytes,
+    start: int,
+    size: int,
+    settings: Int64s,
+    symbols: Int32s,
+    byte_ids: Int32s,
+    trie: Int64s,
+    pairs: Int64s,
+    work: Int32s,
+    room: int,
+    keys: Int32s,
+    tree: Int64s,
+    out: Int32s,
+    at: int,
+) -> int:
+    """BPE, for one word of any size."""
+    whole = whole_word(text, start, size, settings, trie)
+    if whole >= 0:
+        out[at] = whole
+        return at + 1
+    leaves = begin_merging(text, start, size, settings, symbols, pairs, work, room, keys, tree)
+    left = merge_once(-1, size, leaves, pairs, settings[PAIR_MASK], work, room, keys, tree)
+    while left >= 0:
+        left = merge_once(left, size, leaves, pairs, settings[PAIR_MASK], work, room, keys, tree)
+    return end_merging(text, start, size, settings, byte_ids, work, room, out, at)
 
 
 @inlined

@@ -244,6 +244,13 @@ def find_merge(pairs: Int64s, mask: int, left: int, right: int) -> tuple[int, in
     return rank, (pairs[one + 1] | misses_one) & (pairs[other + 1] | misses_other)
 
 
+@inlined
+def prefetch_merge(pairs: Int64s, mask: int, left: int, right: int) -> None:
+    one, other = _pair_slots(left << SYMBOL_BITS | right, mask)
+    prefetch(pairs, 8 * one)
+    prefetch(pairs, 8 * other)
+
+
 def fill_pairs(pairs: Int64s, mask: int, merges: Int64s, count: int) -> int:
     """`merges` has rows of left, right, rank and result. A later row replaces an earlier one."""
     for row in range(0, 4 * count, 4):

@@ -9,22 +9,40 @@ and a Unigram path's margin, under a sign bit that says which.
 from numba import int64
 
 from indexed.text.kernels import (
+    BYTE_BPE,
+    CHARACTER_BPE,
     DOUBLE,
     FIRST_PIECE_SCORE,
     KIND,
+    LANE_ROOM,
+    LANES,
     LARGEST_SCORE,
+    OVERFLOW_SIZE,
+    PAIR_MASK,
     RESET_THRESHOLD,
     ROUNDING,
     UNIGRAM,
+    USED_OVERFLOW,
+    USED_SLOTS,
     WORDPIECE,
     WORDS_IN_BLOCK,
 )
-from indexed.text.kernels.models import best_path, longest_pieces, merge_pairs, rounded
+from indexed.text.kernels.models import (
+    begin_merging,
+    best_path,
+    end_merging,
+    longest_pieces,
+    merge_once,
+    merge_pairs,
+    rounded,
+    whole_word,
+)
 from indexed.text.kernels.primitives import (
     Bytes,
     Floats,
     Int32s,
     Int64s,
+    advanced,
     called,
     inlined,
     load64,
@@ -37,7 +55,6 @@ from indexed.text.kernels.primitives import (
 _SHORT_WORD, _LONGEST_CACHED = 15, 255
 _IDS_IN_SLOT = 3
 _MARGIN_UNIT, _LARGEST_MARGIN = 2.0**-12, 2047.0
-_USED_SLOTS, _USED_OVERFLOW = range(2)
 
 
 @inlined
@@ -76,35 +93,58 @@ def _holds_word(overflow: Int32s, place: int, text: Bytes, start: int, size: int
 
 
 @inlined
+def _find_slot(
+    text: Bytes, start: int, size: int, key: Int64s, cache: Int64s, mask: int, overflow: Int32s
+) -> int:
+    """The slot that holds the word, or the free one in which it belongs. `key` is its row of the block."""
+    slot = key[2]
+    while cache[slot + 1]:
+        if cache[slot] == key[0] and cache[slot + 1] == key[1]:
+            count = cache[slot + 3] >> 32 & 255
+            if size <= _SHORT_WORD or _holds_word(overflow, cache[slot + 2] + count, text, start, size):
+                break
+        slot = (slot + 4) & (4 * mask)
+    return slot
+
+
+@called
 def _remember(
-    cache: Int64s,
-    slot: int,
-    overflow: Int32s,
-    usage: Int64s,
     text: Bytes,
     start: int,
     size: int,
-    out: Int32s,
-    at: int,
+    key: Int64s,
+    ids: Int32s,
     count: int,
     margin: float,
+    cache: Int64s,
+    mask: int,
+    overflow: Int32s,
+    usage: Int64s,
 ) -> None:
-    """Fill in the value of a slot from the `count` ids at `at`."""
-    summary = (count | int64(min(max(margin, 0.0), _LARGEST_MARGIN) / _MARGIN_UNIT) << 8) << 32
-    usage[_USED_SLOTS] += 1
-    if count <= _IDS_IN_SLOT and size <= _SHORT_WORD:
-        cache[slot + 2], cache[slot + 3] = load64(out, 4 * at), int64(out[at + 2]) & 0xFFFFFFFF | summary
+    # A full cache starts afresh. The common words are soon back.
+    if 4 * usage[USED_SLOTS] > 3 * mask or usage[USED_OVERFLOW] + 512 > usage[OVERFLOW_SIZE]:
+        for place in range(4 * mask + 4):
+            cache[place] = 0
+        usage[USED_SLOTS] = usage[USED_OVERFLOW] = 0
+    slot = _find_slot(text, start, size, key, cache, mask, overflow)
+    if cache[slot + 1]:
         return
-    place = usage[_USED_OVERFLOW]
+    cache[slot], cache[slot + 1] = key[0], key[1]
+    summary = (count | int64(min(max(margin, 0.0), _LARGEST_MARGIN) / _MARGIN_UNIT) << 8) << 32
+    usage[USED_SLOTS] += 1
+    if count <= _IDS_IN_SLOT and size <= _SHORT_WORD:
+        cache[slot + 2], cache[slot + 3] = load64(ids, 0), int64(ids[2]) & 0xFFFFFFFF | summary
+        return
+    place = usage[USED_OVERFLOW]
     cache[slot + 2], cache[slot + 3] = place, summary | -1 << 63
     for offset in range(count):
-        overflow[place + offset] = out[at + offset]
+        overflow[place + offset] = ids[offset]
     place += count
     if size > _SHORT_WORD:
         for offset in range(0, size, 8):
             store64(overflow, 4 * place + offset, load64(text, start + offset))
         place += (size + 3) >> 2
-    usage[_USED_OVERFLOW] = place
+    usage[USED_OVERFLOW] = place
 
 
 @inlined
@@ -129,8 +169,12 @@ def _prepare_block(
     mask: int,
     overflow: Int32s,
     block: Int64s,
-) -> None:
-    """Note the words' keys and slots, and ask for their memory, so that the waits for it overlap."""
+    doubts: Int64s,
+) -> int:
+    """Note the words' keys and slots, and ask for their memory, so that the waits for it overlap.
+
+    Lists in `doubts` the words that are not in their first slot, and returns how many there are.
+    """
     for number in range(first, stop):
         start = int64(words[2 * number])
         size = int64(words[2 * number + 1]) - start
@@ -143,9 +187,88 @@ def _prepare_block(
         row, slot = 3 * (number - first), _home(low, high, mask)
         block[row], block[row + 1], block[row + 2] = low, high, slot
         prefetch(cache, 8 * slot)
-    for row in range(0, 3 * (stop - first), 3):
-        slot = block[row + 2]
+    count = 0
+    for number in range(stop - first):
+        slot = block[3 * number + 2]
         prefetch(overflow, 4 * (cache[slot + 2] & cache[slot + 3] >> 63))
+        doubts[count] = number
+        count += int64((cache[slot] ^ block[3 * number]) | (cache[slot + 1] ^ block[3 * number + 1]) != 0)
+    return count
+
+
+@called
+def _merge_new_words(
+    text: Bytes,
+    words: Int32s,
+    block: Int64s,
+    doubts: Int64s,
+    doubt_count: int,
+    settings: Int64s,
+    symbols: Int32s,
+    byte_ids: Int32s,
+    trie: Int64s,
+    pairs: Int64s,
+    cache: Int64s,
+    mask: int,
+    overflow: Int32s,
+    usage: Int64s,
+    work: Int32s,
+    keys: Int32s,
+    lanes: Int64s,
+) -> None:
+    """Put a block's new words in the cache. BPE mostly waits for memory, so they take turns in lanes.
+
+    A row of `lanes` is the lane's number, its word's number and its last merge. The busy lanes come first.
+    """
+    for lane in range(LANES):
+        lanes[3 * lane] = lane
+    busy = taken = 0
+    while busy or taken < doubt_count:
+        while busy < LANES and taken < doubt_count:
+            number, taken = doubts[taken], taken + 1
+            start = int64(words[2 * number])
+            size, key = int64(words[2 * number + 1]) - start, advanced(block, 24 * number)
+            if (
+                not 0 < size <= _LONGEST_CACHED
+                or cache[_find_slot(text, start, size, key, cache, mask, overflow) + 1]
+            ):
+                continue
+            if whole_word(text, start, size, settings, trie) < 0:
+                place = 4 * LANE_ROOM * lanes[3 * busy]
+                own_work, own_keys = advanced(work, 4 * place), advanced(keys, place)
+                begin_merging(
+                    text, start, size, settings, symbols, pairs, own_work, LANE_ROOM, own_keys, lanes
+                )
+                lanes[3 * busy + 1], lanes[3 * busy + 2] = number, -1
+                busy += 1
+        for row in range(3 * busy - 3, -3, -3):
+            lane, number = lanes[row], lanes[row + 1]
+            own_work, own_keys = advanced(work, 16 * LANE_ROOM * lane), advanced(keys, 4 * LANE_ROOM * lane)
+            start = int64(words[2 * number])
+            size = int64(words[2 * number + 1]) - start
+            left = merge_once(
+                lanes[row + 2], size, 0, pairs, settings[PAIR_MASK], own_work, LANE_ROOM, own_keys, lanes
+            )
+            lanes[row + 2] = left
+            if left < 0:
+                count = end_merging(text, start, size, settings, byte_ids, own_work, LANE_ROOM, own_keys, 0)
+                _remember(
+                    text,
+                    start,
+                    size,
+                    advanced(block, 24 * number),
+                    own_keys,
+                    count,
+                    0.0,
+                    cache,
+                    mask,
+                    overflow,
+                    usage,
+                )
+                busy -= 1
+                for column in range(3):
+                    lanes[row + column] = lanes[3 * busy + column]
+                lanes[3 * busy] = lane
 
 
 @called
@@ -182,7 +305,6 @@ def encode_words(
     cache: Int64s,
     mask: int,
     overflow: Int32s,
-    overflow_size: int,
     usage: Int64s,
     work: Int32s,
     room: int,
@@ -190,6 +312,8 @@ def encode_words(
     tree: Int64s,
     totals: Floats,
     block: Int64s,
+    doubts: Int64s,
+    lanes: Int64s,
 ) -> int:
     """Encode the words of each group, along which a Unigram model adds up its scores.
 
@@ -201,7 +325,27 @@ def encode_words(
         while number < stop:
             if number == prepared:
                 prepared = min(number + WORDS_IN_BLOCK, groups[group_count])
-                _prepare_block(text, words, number, prepared, cache, mask, overflow, block)
+                found = _prepare_block(text, words, number, prepared, cache, mask, overflow, block, doubts)
+                if kind in (BYTE_BPE, CHARACTER_BPE):
+                    _merge_new_words(
+                        text,
+                        advanced(words, 8 * number),
+                        block,
+                        doubts,
+                        found,
+                        settings,
+                        symbols,
+                        byte_ids,
+                        trie,
+                        pairs,
+                        cache,
+                        mask,
+                        overflow,
+                        usage,
+                        work,
+                        keys,
+                        lanes,
+                    )
             if kind != UNIGRAM:
                 end = min(stop, prepared)
                 number, at = _copy_common_words(number, end, block, cache, out, at)
@@ -209,25 +353,17 @@ def encode_words(
                     continue
             start = int64(words[2 * number])
             size = int64(words[2 * number + 1]) - start
-            row = 3 * (number % WORDS_IN_BLOCK)
+            key = advanced(block, 24 * (number % WORDS_IN_BLOCK))
             number += 1
             if size < 0:
                 out[at] = ~size
                 at += 1
                 continue
-            low, high, count = block[row], block[row + 1], -1
-            slot = block[row + 2] if size <= _LONGEST_CACHED else -1
-            while slot >= 0 and cache[slot + 1]:
-                if cache[slot] == low and cache[slot + 1] == high:
-                    found = cache[slot + 3] >> 32 & 255
-                    if size <= _SHORT_WORD or _holds_word(
-                        overflow, cache[slot + 2] + found, text, start, size
-                    ):
-                        count = found
-                        break
-                slot = (slot + 4) & (4 * mask)
-
-            if count >= 0:
+            slot = (
+                _find_slot(text, start, size, key, cache, mask, overflow) if size <= _LONGEST_CACHED else -1
+            )
+            if slot >= 0 and cache[slot + 1]:
+                count = cache[slot + 3] >> 32 & 255
                 if cache[slot + 3] < 0:
                     for offset in range(0, 4 * count, 32):
                         for part in range(offset, offset + 32, 8):
@@ -265,14 +401,19 @@ def encode_words(
                     )
                 count = end - at
                 if slot >= 0:
-                    # A full cache starts afresh. The common words are soon back.
-                    if 4 * usage[_USED_SLOTS] > 3 * mask or usage[_USED_OVERFLOW] + 512 > overflow_size:
-                        for place in range(4 * mask + 4):
-                            cache[place] = 0
-                        usage[_USED_SLOTS] = usage[_USED_OVERFLOW] = 0
-                        slot = _home(low, high, mask)
-                    cache[slot], cache[slot + 1] = low, high
-                    _remember(cache, slot, overflow, usage, text, start, size, out, at, count, margin)
+                    _remember(
+                        text,
+                        start,
+                        size,
+                        key,
+                        advanced(out, 4 * at),
+                        count,
+                        margin,
+                        cache,
+                        mask,
+                        overflow,
+                        usage,
+                    )
 
             if kind != UNIGRAM:
                 at += count
