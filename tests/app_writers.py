@@ -10,28 +10,17 @@ import numpy as np
 
 from indexed.curriculum import TrainingSamples, analyze
 from indexed.curriculum.parts import Part
-from indexed.executors.base import Executor
+from indexed.executors.inline import InlineExecutor
 from indexed.retro import Project, RetroDataset, build
 from indexed.retro.index_kinds import load_faiss
 from tests.datasets import write_dataset
 from tests.interruptions import NEW, OLD, Writer, visible_files
 
 
-class _Inline(Executor):
-    is_local = True
-    workers = 1
-
-    def map(self, task, units, *, answer=None):
-        yield from map(task.start(), units)
-
-    def close(self):
-        pass
-
-
 @contextmanager
 def without_workers():
     """All work happens in the calling thread, which is quicker, and lets the checker see every write."""
-    with mock.patch("indexed.executors.choice.LocalExecutor", lambda workers: _Inline()):
+    with mock.patch("indexed.executors.choice.LocalExecutor", lambda workers: InlineExecutor()):
         yield
 
 

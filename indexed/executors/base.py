@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+_WAIT_SECONDS = 0.5
 
 
 class Task(Protocol):
@@ -24,6 +27,33 @@ class Paused:
     resume: Callable[[Any], Any]
 
 
+class Outcome(NamedTuple):
+    """How the unit that was submitted under `number` ended."""
+
+    number: int
+    result: Any = None
+    error: Exception | None = None
+
+
+class Pool(ABC):
+    """Workers that have a task, for a caller that decides what to run next from what has ended.
+
+    A worker holds one unit at a time, so no unit waits behind a slow one. A unit cannot pause.
+    """
+
+    @abstractmethod
+    def has_room(self) -> bool:
+        """Whether a worker is free."""
+
+    @abstractmethod
+    def submit(self, number: int, unit: Any) -> None:
+        """Give `unit` to a free worker. No other running unit may have the same number."""
+
+    @abstractmethod
+    def wait(self, seconds: float) -> Outcome | None:
+        """The next unit to end, or None if none does in that time. A lost worker raises `WorkerError`."""
+
+
 class Executor(ABC):
     workers: int
     # Only workers on the parent's machine may return `Paused`, or write to one file together.
@@ -37,6 +67,30 @@ class Executor(ABC):
 
         An error, in a unit or from `units`, is raised in its turn, after all earlier results.
         """
+
+    @abstractmethod
+    def pool(self, task: Task) -> AbstractContextManager[Pool]:
+        """Leaving the block stops the units that still run."""
+
+    def map_unordered(self, task: Task, units: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+        """Each unit's number, from 0, and its result, as soon as it ends. An error is raised at once."""
+        numbered, running = enumerate(units), 0
+        with self.pool(task) as pool:
+            while True:
+                while pool.has_room() and (following := next(numbered, None)):
+                    pool.submit(*following)
+                    running += 1
+                if not running:
+                    return
+                if outcome := pool.wait(_WAIT_SECONDS):
+                    if outcome.error:
+                        raise outcome.error
+                    running -= 1
+                    yield outcome.number, outcome.result
+
+    def count_workers(self) -> int:
+        """`workers`, after a look at the cluster if there is one."""
+        return self.workers
 
     def prepare(self, workers: int, module: str) -> None:  # noqa: B027
         """Start up to that many workers now, to import `module` while the parent gets its task ready."""

@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from indexed.executors.base import Executor, Task
+from indexed.executors.base import Executor, Outcome, Pool, Task
 from indexed.executors.cpus import worker_count
 from indexed.executors.process import WorkerProcess
 
@@ -32,6 +32,34 @@ def feed(units: Iterable[Any], permits: SimpleQueue[bool], events: SimpleQueue[E
         events.put((None, "error", number, error))
 
 
+class _LocalPool(Pool):
+    def __init__(
+        self,
+        workers: int,
+        free_process: Callable[[list[WorkerProcess]], WorkerProcess],
+        events: SimpleQueue[Event],
+    ) -> None:
+        self._workers, self._free_process, self._events = workers, free_process, events
+        self.running: dict[int, WorkerProcess] = {}
+
+    def has_room(self) -> bool:
+        return len(self.running) < self._workers
+
+    def submit(self, number: int, unit: Any) -> None:
+        self.running[number] = self._free_process(list(self.running.values()))
+        self.running[number].post("unit", number, unit)
+
+    def wait(self, seconds: float) -> Outcome | None:
+        try:
+            _, kind, number, value = self._events.get(timeout=seconds)
+        except Empty:
+            return None
+        if kind == "fatal":
+            raise value
+        del self.running[number]
+        return Outcome(number, error=value) if kind == "error" else Outcome(number, value)
+
+
 class LocalExecutor(Executor):
     is_local = True
 
@@ -46,11 +74,7 @@ class LocalExecutor(Executor):
     def map(
         self, task: Task, units: Iterable[Any], *, answer: Callable[[Any], Any] | None = None
     ) -> Iterator[Any]:
-        import cloudpickle  # Unlike pickle, it carries functions defined in the user's script.
-
-        pickled_task = cloudpickle.dumps(task)
-        for process in self._processes:
-            process.post("task", -1, pickled_task)
+        pickled_task = self._post_task(task)
         permits: SimpleQueue[bool] = SimpleQueue()
         for _ in range(self.workers * IN_FLIGHT_PER_WORKER - 1):
             permits.put(True)
@@ -65,6 +89,18 @@ class LocalExecutor(Executor):
         finally:
             permits.put(False)
 
+    @contextmanager
+    def pool(self, task: Task) -> Iterator[Pool]:
+        pickled_task = self._post_task(task)
+        pool = _LocalPool(self.workers, lambda busy: self._least_busy(busy, pickled_task), self._events)
+        try:
+            yield pool
+        except BaseException:
+            self.close()
+            raise
+        if pool.running:
+            self.close()
+
     def prepare(self, workers: int, module: str) -> None:
         while len(self._processes) < min(workers, self.workers):
             self._start_process().post("import", -1, module)
@@ -76,6 +112,14 @@ class LocalExecutor(Executor):
         while self._processes:
             self._processes.pop().kill()
         self._events = SimpleQueue()
+
+    def _post_task(self, task: Task) -> bytes:
+        import cloudpickle  # Unlike pickle, it carries functions defined in the user's script.
+
+        pickled_task: bytes = cloudpickle.dumps(task)
+        for process in self._processes:
+            process.post("task", -1, pickled_task)
+        return pickled_task
 
     def _results(self, pickled_task: bytes, answer: Callable[[Any], Any] | None) -> Iterator[Any]:
         waiting: list[tuple[int, Any]] = []
@@ -113,12 +157,16 @@ class LocalExecutor(Executor):
                 next_outcome += 1
 
     def _free_process(self, busy: list[WorkerProcess], pickled_task: bytes) -> WorkerProcess | None:
-        """The least busy worker. One is started only when needed, so small jobs stay cheap."""
+        best = self._least_busy(busy, pickled_task)
+        return best if busy.count(best) < _QUEUED_PER_WORKER else None
+
+    def _least_busy(self, busy: list[WorkerProcess], pickled_task: bytes) -> WorkerProcess:
+        """A worker is started only when needed, so small jobs stay cheap."""
         best = min(self._processes, key=busy.count, default=None)
         if best is None or (best in busy and len(self._processes) < self.workers):
             best = self._start_process()
             best.post("task", -1, pickled_task)
-        return best if busy.count(best) < _QUEUED_PER_WORKER else None
+        return best
 
     def _start_process(self) -> WorkerProcess:
         events = self._events

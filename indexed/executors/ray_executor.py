@@ -6,6 +6,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from queue import SimpleQueue
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from indexed.errors import MissingDependencyError, WorkerError
-from indexed.executors.base import Executor, Task
+from indexed.executors.base import Executor, Outcome, Pool, Task
 from indexed.executors.cpus import worker_count
 from indexed.executors.local import IN_FLIGHT_PER_WORKER, Event, feed
 from indexed.executors.process import SINGLE_THREADED
@@ -63,6 +64,30 @@ class _Capacity:
             )
 
 
+class _RayPool(Pool):
+    def __init__(self, submit: Callable[[Any], Any], capacity: _Capacity) -> None:
+        self._submit, self._capacity = submit, capacity
+        self.running: dict[Any, int] = {}
+        capacity.survey(is_stalled=False)
+
+    def has_room(self) -> bool:
+        return len(self.running) < self._capacity.workers
+
+    def submit(self, number: int, unit: Any) -> None:
+        self.running[self._submit(unit)] = number
+
+    def wait(self, seconds: float) -> Outcome | None:
+        import ray
+
+        ended, _ = ray.wait(list(self.running), timeout=seconds)
+        self._capacity.survey(is_stalled=not ended)
+        if not ended:
+            return None
+        number = self.running.pop(ended[0])
+        kind, value = ray.get(ended[0])
+        return Outcome(number, error=value) if kind == "error" else Outcome(number, value)
+
+
 class RayExecutor(Executor):
     is_local = False
 
@@ -78,24 +103,30 @@ class RayExecutor(Executor):
     def map(
         self, task: Task, units: Iterable[Any], *, answer: Callable[[Any], Any] | None = None
     ) -> Iterator[Any]:
-        import cloudpickle
-        import ray
-
-        self._owns_connection |= connect(self._address, self._asked)
-        # As an array it is mapped, not copied, for each unit.
-        pickled_task = ray.put(np.frombuffer(cloudpickle.dumps(task), np.uint8))
-        options = {"num_cpus": 1, "max_retries": _RETRIES, "runtime_env": {"env_vars": SINGLE_THREADED}}
-        submit = partial(ray.remote(**options)(run_unit).remote, uuid.uuid4().hex, pickled_task)
         permits: SimpleQueue[bool] = SimpleQueue()
         planned: SimpleQueue[Event] = SimpleQueue()
-        threading.Thread(target=feed, args=(units, permits, planned), daemon=True).start()
-        try:
-            yield from self._results(submit, planned, permits)
-        except ray.exceptions.RayError as error:
-            raise WorkerError(f"Ray could not finish a unit of work: {error}") from None
-        finally:
-            permits.put(False)
-            self._cancel()
+        with self._submitting(task) as submit:
+            threading.Thread(target=feed, args=(units, permits, planned), daemon=True).start()
+            try:
+                yield from self._results(submit, planned, permits)
+            finally:
+                permits.put(False)
+
+    @contextmanager
+    def pool(self, task: Task) -> Iterator[Pool]:
+        with self._submitting(task) as submit:
+            pool = _RayPool(submit, _Capacity(self._asked))
+            try:
+                yield pool
+            finally:
+                self._submitted += pool.running
+
+    def count_workers(self) -> int:
+        self._owns_connection |= connect(self._address, self._asked)
+        capacity = _Capacity(self._asked)
+        capacity.survey(is_stalled=False)
+        self.workers = capacity.workers
+        return self.workers
 
     def close(self) -> None:
         self._cancel()
@@ -104,6 +135,22 @@ class RayExecutor(Executor):
 
             self._owns_connection = False
             ray.shutdown()
+
+    @contextmanager
+    def _submitting(self, task: Task) -> Iterator[Callable[[Any], Any]]:
+        import cloudpickle
+        import ray
+
+        self.count_workers()
+        # As an array it is mapped, not copied, for each unit.
+        pickled_task = ray.put(np.frombuffer(cloudpickle.dumps(task), np.uint8))
+        options = {"num_cpus": 1, "max_retries": _RETRIES, "runtime_env": {"env_vars": SINGLE_THREADED}}
+        try:
+            yield partial(ray.remote(**options)(run_unit).remote, uuid.uuid4().hex, pickled_task)
+        except ray.exceptions.RayError as error:
+            raise WorkerError(f"Ray could not finish a unit of work: {error}") from None
+        finally:
+            self._cancel()
 
     def _results(
         self, submit: Callable[[Any], Any], planned: SimpleQueue[Event], permits: SimpleQueue[bool]

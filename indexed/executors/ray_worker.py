@@ -23,9 +23,14 @@ def run_unit(task_id: str, pickled_task: np.ndarray, unit: Any) -> tuple[str, An
             _started[task_id] = start_task(pickled_task.tobytes())
         return "result", _started[task_id](unit)
     except Exception as error:
-        if isinstance(error, FileNotFoundError) and error.filename and not isinstance(error, IndexedError):
-            return "error", MissingFileError(
-                f"the node {socket.gethostname()} cannot see {error.filename}. Every node needs the inputs "
-                "and the output's folder at the same paths: put them on a shared file system"
-            )
-        return "error", portable(error)
+        return "error", error_of_node(error)
+
+
+def error_of_node(error: Exception) -> Exception:
+    """`portable(error)`, but a missing file is blamed on this node's view of the file system."""
+    if isinstance(error, FileNotFoundError) and error.filename and not isinstance(error, IndexedError):
+        return MissingFileError(
+            f"the node {socket.gethostname()} cannot see {error.filename}. Every node needs the inputs "
+            "and the output's folder at the same paths: put them on a shared file system"
+        )
+    return portable(error)

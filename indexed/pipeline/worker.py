@@ -32,6 +32,51 @@ class NumberedUnit(NamedTuple):
     is_first: bool  # Of this run.
 
 
+# The recipe that this process started last. A worker that runs job after job loads its engine once.
+_started: list[tuple[Recipe, Encode]] = []
+
+
+def _encode_with(recipe: Recipe, *, is_first: bool) -> Encode:
+    if not _started or _started[0][0] is not recipe:
+        _started.clear()
+        _started.append((recipe, recipe.start(is_first=is_first)))
+    return _started[0][1]
+
+
+class UnitEncoder:
+    """Gives a unit's report, and its tokens for each dataset."""
+
+    def __init__(self, reading: ReadOptions, recipe: Recipe) -> None:
+        self._read = UnitReader(reading, as_bytes=recipe.reads_bytes())
+        self._recipe, self._dtypes = recipe, recipe.dtypes(reading.keys)
+
+    def __call__(self, numbered: NumberedUnit) -> tuple[UnitReport, list[memoryview]]:
+        source, unit, is_first = numbered
+        encode = _encode_with(self._recipe, is_first=is_first)
+        records, mismatch = self._read(unit), None
+        try:
+            records, columns = encode(records)
+        except RecordMismatch as error:
+            # The parent raises the error, since only it knows at which line this unit starts.
+            mismatch = error.problem
+            columns = [EncodedColumn(*np.empty((3, 0), dtype)) for dtype in self._dtypes]
+        tokens = [np.ascontiguousarray(column.ids).view(np.uint8).data for column in columns]
+        report = UnitReport(
+            source=source,
+            stop=unit.stop,
+            file_bytes_done=unit.file_bytes_done,
+            documents=len(records.lines),
+            line_count=records.line_count,
+            line_marks=_line_marks(records.lines),
+            problems=records.problems,
+            documents_before_problems=[bisect(records.lines, line) for line, _ in records.problems],
+            dropped_bytes=records.dropped_bytes,
+            columns=list(map(_report_of, columns, tokens)),
+            engine_mismatch=mismatch,
+        )
+        return report, tokens
+
+
 @dataclass(frozen=True)
 class EncodeTask:
     reading: ReadOptions
@@ -39,40 +84,8 @@ class EncodeTask:
     sink: "TokenSink"
 
     def start(self) -> Callable[[NumberedUnit], Any]:
-        read = UnitReader(self.reading, as_bytes=self.recipe.reads_bytes())
-        encode: Encode | None = None
-        dtypes = self.recipe.dtypes(self.reading.keys)
-
-        def run(numbered: NumberedUnit) -> Any:
-            nonlocal encode
-            source, unit, is_first = numbered
-            encode = encode or self.recipe.start(is_first=is_first)
-            records, mismatch = read(unit), None
-            try:
-                records, columns = encode(records)
-            except RecordMismatch as error:
-                # The parent raises the error, since only it knows at which line this unit starts.
-                mismatch, columns = (
-                    error.problem,
-                    [EncodedColumn(*np.empty((3, 0), dtype)) for dtype in dtypes],
-                )
-            tokens = [np.ascontiguousarray(column.ids).view(np.uint8).data for column in columns]
-            report = UnitReport(
-                source=source,
-                stop=unit.stop,
-                file_bytes_done=unit.file_bytes_done,
-                documents=len(records.lines),
-                line_count=records.line_count,
-                line_marks=_line_marks(records.lines),
-                problems=records.problems,
-                documents_before_problems=[bisect(records.lines, line) for line, _ in records.problems],
-                dropped_bytes=records.dropped_bytes,
-                columns=list(map(_report_of, columns, tokens)),
-                engine_mismatch=mismatch,
-            )
-            return self.sink.put(report, tokens)
-
-        return run
+        encode = UnitEncoder(self.reading, self.recipe)
+        return lambda numbered: self.sink.put(*encode(numbered))
 
 
 def _report_of(column: EncodedColumn, tokens: memoryview) -> ColumnReport:

@@ -9,7 +9,9 @@ import pytest
 from indexed.errors import InputError, OptionError, WorkerError
 from indexed.executors.base import Paused
 from indexed.executors.cpus import usable_cpus, worker_count
+from indexed.executors.inline import InlineExecutor
 from indexed.executors.local import LocalExecutor
+from indexed.executors.threads import ThreadExecutor
 
 
 def task_of(function):
@@ -77,6 +79,38 @@ def test_an_error_comes_after_all_earlier_results(executor, in_worker):
     assert [next(results) for _ in range(5)] == list(range(5))
     with pytest.raises(InputError, match="unit 5"):
         next(results)
+
+
+@pytest.mark.parametrize("threads", [False, True])
+def test_unordered_results_pass_a_slow_unit(executor, threads, tmp_path):
+    def run(unit):
+        while unit == 0 and not (tmp_path / "go").exists():
+            time.sleep(0.01)
+        return -unit
+
+    results = (ThreadExecutor(3) if threads else executor).map_unordered(task_of(run), range(40))
+    passed = [next(results) for _ in range(39)]
+    (tmp_path / "go").touch()
+    assert sorted(passed) == [(n, -n) for n in range(1, 40)]
+    assert list(results) == [(0, 0)]
+
+
+def test_an_unordered_error_comes_at_once_and_stops_the_rest(executor):
+    def run(unit):
+        if unit == 1:
+            raise InputError("unit 1")
+        time.sleep(1000)
+
+    before = set(psutil.Process().children())
+    with pytest.raises(InputError, match="unit 1"):
+        list(executor.map_unordered(task_of(run), range(2)))
+    assert set(psutil.Process().children()) <= before
+
+
+def test_inline_units_can_pause():
+    task = task_of(lambda unit: Paused(unit, lambda answer: (unit, answer)))
+    assert list(InlineExecutor().map(task, range(3), answer=str)) == [(0, "0"), (1, "1"), (2, "2")]
+    assert list(InlineExecutor().map_unordered(task_of(abs), [-5, -6])) == [(0, 5), (1, 6)]
 
 
 def test_a_bug_keeps_its_traceback(executor):
