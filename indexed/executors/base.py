@@ -51,7 +51,10 @@ class Pool(ABC):
 
     @abstractmethod
     def wait(self, seconds: float) -> Outcome | None:
-        """The next unit to end, or None if none does in that time. A lost worker raises `WorkerError`."""
+        """The next unit to end, or None if none does in that time.
+
+        A worker's death is a `WorkerError` of the unit that it ran. Another worker takes its place.
+        """
 
 
 class Executor(ABC):

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -37,9 +38,11 @@ class _LocalPool(Pool):
         self,
         workers: int,
         free_process: Callable[[list[WorkerProcess]], WorkerProcess],
+        processes: list[WorkerProcess],
         events: SimpleQueue[Event],
     ) -> None:
-        self._workers, self._free_process, self._events = workers, free_process, events
+        self._workers, self._free_process = workers, free_process
+        self._processes, self._events = processes, events
         self.running: dict[int, WorkerProcess] = {}
 
     def has_room(self) -> bool:
@@ -51,13 +54,18 @@ class _LocalPool(Pool):
 
     def wait(self, seconds: float) -> Outcome | None:
         try:
-            _, kind, number, value = self._events.get(timeout=seconds)
+            sender, kind, number, value = self._events.get(timeout=seconds)
         except Empty:
             return None
+        if sender is None or sender not in self._processes:
+            return None  # The last word of a worker that was removed below.
         if kind == "fatal":
-            raise value
-        del self.running[number]
-        return Outcome(number, error=value) if kind == "error" else Outcome(number, value)
+            self._processes.remove(sender)
+            sender.kill()
+            number = next((each for each, process in self.running.items() if process is sender), number)
+        if self.running.pop(number, None) is None:
+            return None  # It died while idle, so nothing is lost.
+        return Outcome(number, value) if kind == "result" else Outcome(number, error=value)
 
 
 class LocalExecutor(Executor):
@@ -92,7 +100,8 @@ class LocalExecutor(Executor):
     @contextmanager
     def pool(self, task: Task) -> Iterator[Pool]:
         pickled_task = self._post_task(task)
-        pool = _LocalPool(self.workers, lambda busy: self._least_busy(busy, pickled_task), self._events)
+        free_process = partial(self._least_busy, pickled_task=pickled_task)
+        pool = _LocalPool(self.workers, free_process, self._processes, self._events)
         try:
             yield pool
         except BaseException:
@@ -129,6 +138,8 @@ class LocalExecutor(Executor):
         next_question = next_outcome = 0
         while True:
             sender, kind, number, value = self._events.get()
+            if sender is not None and sender not in self._processes:
+                continue  # An earlier pool has replaced that worker.
             if kind == "fatal":
                 raise value
             running.pop(number, None)

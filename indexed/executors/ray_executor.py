@@ -64,6 +64,10 @@ class _Capacity:
             )
 
 
+def _failure(error: Exception) -> WorkerError:
+    return WorkerError(f"Ray could not finish a unit of work: {error}")
+
+
 class _RayPool(Pool):
     def __init__(self, submit: Callable[[Any], Any], capacity: _Capacity) -> None:
         self._submit, self._capacity = submit, capacity
@@ -84,7 +88,10 @@ class _RayPool(Pool):
         if not ended:
             return None
         number = self.running.pop(ended[0])
-        kind, value = ray.get(ended[0])
+        try:
+            kind, value = ray.get(ended[0])
+        except ray.exceptions.RayError as error:
+            return Outcome(number, error=_failure(error))
         return Outcome(number, error=value) if kind == "error" else Outcome(number, value)
 
 
@@ -148,7 +155,7 @@ class RayExecutor(Executor):
         try:
             yield partial(ray.remote(**options)(run_unit).remote, uuid.uuid4().hex, pickled_task)
         except ray.exceptions.RayError as error:
-            raise WorkerError(f"Ray could not finish a unit of work: {error}") from None
+            raise _failure(error) from None
         finally:
             self._cancel()
 

@@ -12,6 +12,7 @@ from indexed.executors.cpus import usable_cpus, worker_count
 from indexed.executors.inline import InlineExecutor
 from indexed.executors.local import LocalExecutor
 from indexed.executors.threads import ThreadExecutor
+from tests.commands import wait_until
 
 
 def task_of(function):
@@ -105,6 +106,20 @@ def test_an_unordered_error_comes_at_once_and_stops_the_rest(executor):
     with pytest.raises(InputError, match="unit 1"):
         list(executor.map_unordered(task_of(run), range(2)))
     assert set(psutil.Process().children()) <= before
+
+
+def test_in_a_pool_a_death_fails_one_unit(executor):
+    def run(unit):
+        return os.kill(os.getpid(), signal.SIGKILL) if unit == 1 else unit
+
+    outcomes = []
+    with executor.pool(task_of(run)) as pool:
+        for number in range(3):
+            pool.submit(number, number)
+            outcomes.append(wait_until(lambda: pool.wait(0.1)))
+    assert [outcome.result for outcome in outcomes] == [0, None, 2]
+    assert isinstance(outcomes[1].error, WorkerError) and "was killed" in str(outcomes[1].error)
+    assert list(executor.map(task_of(abs), [-1])) == [1]
 
 
 def test_inline_units_can_pause():
