@@ -82,7 +82,7 @@ class TextRecipe(Recipe):
         texts, texts_per_document = self._texts(column)
         document_of_text = np.repeat(np.arange(len(column)), texts_per_document)
         try:
-            batch = encoder.encode(texts)
+            batch = encoder.encode(texts, self.dtype)
         except EngineMismatchError as error:
             raise RecordMismatch(Problem(lines[document_of_text[error.index]], str(error))) from None
         # A text without ids is no sequence, and a document without sequences gets no EOD.

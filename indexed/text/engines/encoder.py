@@ -46,7 +46,8 @@ class Encoder:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
 
-    def encode(self, texts: Sequence[str]) -> EncodedBatch:
+    def encode(self, texts: Sequence[str], dtype: np.dtype | None = None) -> EncodedBatch:
+        """The ids may have any integer type. `dtype` is the one that would spare the caller a copy."""
         texts = list(texts)
         return EncodedBatch(*self._tokenizer.encode_batch(texts), len(texts), 0, self.count_specials(texts))
 
@@ -71,14 +72,14 @@ class KernelEncoder(Encoder):
         self._audit_seconds = AUDIT_HEAD_START_SECONDS - load_seconds
         self._random = random.Random(0)
 
-    def encode(self, texts: Sequence[str]) -> EncodedBatch:
+    def encode(self, texts: Sequence[str], dtype: np.dtype | None = None) -> EncodedBatch:
         try:
             encoded = Utf8Texts.of(texts)
         except UnicodeEncodeError:  # The reference decides what becomes of half a surrogate pair.
             return Encoder(self._tokenizer).encode(texts)
         started = time.process_time()
         with_specials = self._program.count_specials(encoded, self._buffers)
-        batch, doubtful = self._run(encoded)
+        batch, doubtful = self._run(encoded, dtype)
         self._audit_seconds += AUDIT_SHARE * (time.process_time() - started)
         audited = self._audit(texts, batch, set(doubtful))
         return EncodedBatch(*batch, len(doubtful), audited, with_specials)
@@ -89,7 +90,7 @@ class KernelEncoder(Encoder):
         except UnicodeEncodeError:
             return super().count_specials(texts)
 
-    def _run(self, texts: Utf8Texts) -> tuple[Encoded, list[int]]:
+    def _run(self, texts: Utf8Texts, dtype: np.dtype | None = None) -> tuple[Encoded, list[int]]:
         own, doubtful = self._program.encode(texts, self._buffers, self._cache, self._tokenizer.normalize)
         batch = rows.wrap(own, self._tokenizer)
         if len(doubtful):
@@ -97,7 +98,9 @@ class KernelEncoder(Encoder):
                 batch, doubtful, self._tokenizer.encode_batch([texts[row] for row in doubtful])
             )
         elif batch is own:
-            batch = Encoded(own.ids.copy(), own.lengths)  # The kernels use their buffer again.
+            # The kernels use their buffer again, so the ids are copied in any case.
+            is_narrowed = dtype == np.uint16 and own.ids.max(initial=0) < 1 << 16
+            batch = Encoded(own.ids.astype(np.uint16 if is_narrowed else np.int32), own.lengths)
         return batch, doubtful.tolist()
 
     def _audit(self, texts: Sequence[str], batch: Encoded, exempt: set[int]) -> int:

@@ -281,4 +281,4 @@ def compile_pattern(
 
     # The list of states grows as their rows are filled.
     rows = [[step(state, inside) for inside in (*kinds, None)] for state, _ in enumerate(states)]
-    return Scan(classes, np.array(rows, np.int32).transpose(1, 0, 2).copy(), keeps_matches, keeps_gaps)
+    return Scan.of(classes, np.array(rows, np.int32).transpose(1, 0, 2).copy(), keeps_matches, keeps_gaps)

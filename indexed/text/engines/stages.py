@@ -9,13 +9,23 @@ import numpy as np
 
 from indexed.errors import InputError
 from indexed.native import NativeKernel
-from indexed.text.kernels import FOR_REFERENCE, IF_ABSENT_AT_START, NEVER, PADDING, TOO_SMALL
+from indexed.text.kernels import (
+    BACKTRACK,
+    CUT,
+    ENDS_GAP,
+    FOR_REFERENCE,
+    IF_ABSENT_AT_START,
+    NEVER,
+    PADDING,
+    TOO_SMALL,
+)
 from indexed.text.utf8 import Utf8Texts
 
 CODE_POINTS = 0x110000
 MAX_TEXT_BYTES = 2**31 - 1024  # Spans are int32.
 _LARGEST_KEPT_BYTES = 1 << 26
 _LARGEST_TRIE = 1 << 23
+_MOST_DOUBLE_STEPS = 1 << 22
 
 _fill_trie = NativeKernel("indexed.text.kernels.primitives", "fill_trie")
 _strip, _split_at_tokens, _scan = (
@@ -188,11 +198,32 @@ class Scan:
     steps: np.ndarray  # By class and state. The last class is the end of a span.
     keeps_matches: bool
     keeps_gaps: bool
+    columns: np.ndarray
+    double_steps: np.ndarray
+
+    @classmethod
+    def of(cls, classes: np.ndarray, steps: np.ndarray, keeps_matches: bool, keeps_gaps: bool) -> "Scan":
+        present, kinds = np.unique(classes[:128], return_inverse=True)
+        count, states = len(present) + 1, steps.shape[1]  # The last kind is any byte beyond ASCII.
+        if count * count * states > _MOST_DOUBLE_STEPS:
+            raise Unsupported("its pattern is too large")
+        first = steps[present][:, None]
+        second = steps[present[None, :, None], first[..., 0]]
+        is_plain = (first[..., 1] | second[..., 1]) & (BACKTRACK | ENDS_GAP) == 0
+        double_steps = np.full((count, count, states, 2), -1, np.int32)
+        double_steps[:-1, :-1, :, 0] = second[..., 0]
+        double_steps[:-1, :-1, :, 1] = np.where(
+            is_plain, first[..., 1] & CUT | (second[..., 1] & CUT) << 1, -1
+        )
+        offsets = np.r_[kinds, np.full(128, count - 1)] * double_steps.strides[1]
+        columns = np.r_[offsets * count, offsets].astype(np.int32)
+        return cls(classes, steps, keeps_matches, keeps_gaps, columns, double_steps)
 
     def arguments(self, batch: Batch) -> tuple:
         actions = batch.buffers.get("actions", batch.size + len(batch.spans) + 2, np.uint8)
         classes, states, _ = self.steps.shape
-        return actions, self.classes, self.steps, states, classes - 1, self.keeps_matches, self.keeps_gaps
+        tables = (self.classes, self.steps, self.columns, self.double_steps)
+        return actions, *tables, states, classes - 1, self.keeps_matches, self.keeps_gaps
 
     def __call__(self, batch: Batch) -> None:
         batch.divide(_scan, *self.arguments(batch))

@@ -33,7 +33,7 @@ SYMBOL_BITS, RANK_BITS = 20, 23
 PAIR_HASH_BITS = 20  # Of the table that says which characters a piece holds side by side.
 
 USED_SLOTS, USED_OVERFLOW, OVERFLOW_SIZE = range(3)  # The places in a word cache's `usage`.
-WORDS_IN_BLOCK = 512  # How many words are looked up in the cache together.
+WORDS_IN_BLOCK = 256  # How many words are looked up in the cache together.
 # How many new words BPE works on at once, and the room for each. That is no power of two, or the columns
 # of its work would compete for the same lines of the processor's cache.
 LANES, LANE_ROOM = 12, 272

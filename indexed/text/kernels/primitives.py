@@ -67,6 +67,16 @@ def advanced(context: Any, pointer: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def lowest_bit(context: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set. There must be one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(1))
+
+    return int64(int64), emit
+
+
+@intrinsic
 def scrambled(context: Any, key: Any) -> Any:
     """The key times a large odd number, wrapped around. numba's own product must never overflow."""
 

@@ -25,6 +25,7 @@ from indexed.text.kernels.primitives import (
     find_byte,
     inlined,
     load64,
+    lowest_bit,
     previous_character,
     put_span,
     store64,
@@ -150,6 +151,8 @@ def scan(
     actions: Bytes,
     classes: Bytes,
     steps: Int32s,
+    columns: Int32s,
+    double_steps: Int32s,
     states: int,
     end_class: int,
     keeps_matches: int,
@@ -157,10 +160,13 @@ def scan(
 ) -> int:
     """Run a pattern's automaton. `steps` has the next state and the action, for each class and state.
 
+    Each step waits for the last, so `double_steps` takes two ASCII characters at once. It has their cuts as
+    two bits, or -1 if they need single steps. `columns` gives each byte's share of its place in that table.
+
     A word ends every few bytes, too irregularly to predict, so the inner loop has no branch for that. It
-    writes each place as the end of one span and the start of the next, and moves on only at a cut.
+    notes the cuts of 64 bytes as bits. Each is then written as the end of one span and the start of the next.
     """
-    done = 0
+    done, firsts, seconds = 0, columns, advanced(columns, 4 * 256)
     for number in range(count):
         at, stop = int64(spans[2 * number]), int64(spans[2 * number + 1])
         first, state = done, START_STATE
@@ -169,17 +175,37 @@ def scan(
             made[number + 1] = done = put_span(out, done, at, stop)
             continue
         while True:
-            while at < stop:
-                code, size = character_at(text, at)
-                column = advanced(steps, 8 * int64(classes[code]) * states)
-                action = int64(column[2 * state + 1])
-                if action & BACKTRACK:
-                    break
-                store64(out, 8 * done + 4, at * 0x1_0000_0001)
-                actions[done] = action
-                done += action & CUT
-                state = int64(uint32(column[2 * state]))
-                at += size
+            action = 0
+            while at < stop and not action & BACKTRACK:
+                base, limit, cuts, gaps = at, min(stop, at + 64), 0, 0
+                while at < limit:
+                    while at + 1 < limit:
+                        column = advanced(
+                            double_steps, int64(firsts[text[at]]) + int64(seconds[text[at + 1]])
+                        )
+                        both = int64(column[2 * state + 1])
+                        if both < 0:
+                            break
+                        cuts |= both << (at - base)
+                        state = int64(uint32(column[2 * state]))
+                        at += 2
+                    if at == limit:
+                        break
+                    code, size = character_at(text, at)
+                    column = advanced(steps, 8 * int64(classes[code]) * states)
+                    action = int64(column[2 * state + 1])
+                    if action & ~ACCEPT > CUT:
+                        if action & BACKTRACK:
+                            break
+                        gaps |= 1 << (at - base)
+                    cuts |= (action & CUT) << (at - base)
+                    state = int64(uint32(column[2 * state]))
+                    at += size
+                while cuts:
+                    offset = lowest_bit(cuts)
+                    store64(out, 8 * done + 4, (base + offset) * 0x1_0000_0001)
+                    actions[done] = (gaps >> offset & 1) * ENDS_GAP
+                    done, cuts = done + 1, cuts ^ 1 << offset
             if at == stop:
                 action = int64(steps[2 * (end_class * states + state) + 1])
                 if not action & BACKTRACK:

@@ -80,8 +80,7 @@ def _long_key(text: Bytes, start: int, size: int) -> tuple[int, int]:
 
 @inlined
 def _home(low: int, high: int, mask: int) -> int:
-    mixed = scrambled(low)
-    return 4 * slot_of(mixed ^ (mixed >> 32 & 0xFFFFFFFF) ^ high ^ high >> 40, mask)
+    return 4 * slot_of(scrambled(high) ^ low ^ low >> 35, mask)
 
 
 @inlined
