@@ -7,7 +7,7 @@ import numpy as np
 
 import indexed
 from indexed.compat.legacy.indexed_dataset import IndexedDatasetBuilder
-from tests.app_writers import APP_WRITERS
+from tests.app_writers import APP_WRITERS, without_workers
 from tests.datasets import write_dataset
 from tests.interruptions import NEW, OLD, Writer
 
@@ -88,14 +88,15 @@ def repair(inputs, output, version):
 def preprocessor(**options):
     def preprocess(inputs, output, version):
         source = inputs / f"{version}.jsonl"
-        indexed.preprocess(source, output / "a", tokenizer="bytes", workers=1, force=True, **options)
+        with without_workers():
+            indexed.preprocess(source, output / "a", tokenizer="bytes", force=True, **options)
 
     return preprocess
 
 
 def synthetic(inputs, output, version):
-    flags = f"--synthetic --seq-length 4 --max-tokens 40 --max-val-tokens 8 --vocab-size 99 --seed {version}"
-    command("preprocess", *flags.split(), "--output-prefix", output / "a", "--force")
+    flags = "--synthetic --output-format npy --seq-length 4 --max-tokens 40 --max-val-tokens 8"
+    command("preprocess", *flags.split(), "--seed", version, "--output-prefix", output / "a", "--force")
 
 
 FLAT, NPY = {"proofs": (".bin",)}, {"proofs": ("meta.json",)}

@@ -72,7 +72,7 @@ def test_a_wrong_address_is_refused(listens, monkeypatch):
         if listens:
             stranger.listen()
         address = f"127.0.0.1:{stranger.getsockname()[1]}"
-        with pytest.raises(OptionError, match=f"{address} .*{'not answer' if listens else 'refused'}"):
+        with pytest.raises(OptionError, match=f"{address}'` .*{'not answer' if listens else 'refused'}"):
             list(RayExecutor(address=address).map(task_of(abs), [1]))
 
 

@@ -121,7 +121,7 @@ def test_shards_copies_and_workers_give_the_same_items(kind, prefix, tokenizer, 
 @pytest.mark.parametrize(
     ("documents", "message"),
     [
-        ([[[5, 6]]] * 9, "--split-sentences.*classification_head=False"),
+        ([[[5, 6]]] * 9, "split_sentences.*classification_head=False"),
         ([[[5] * 513, [6]]], "over 512 tokens"),
         ([[], []], "all empty"),
     ],
