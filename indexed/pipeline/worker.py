@@ -36,7 +36,7 @@ class NumberedUnit(NamedTuple):
 _started: list[tuple[Recipe, Encode]] = []
 
 
-def _encode_with(recipe: Recipe, *, is_first: bool) -> Encode:
+def started_recipe(recipe: Recipe, *, is_first: bool) -> Encode:
     if not _started or _started[0][0] is not recipe:
         _started.clear()
         _started.append((recipe, recipe.start(is_first=is_first)))
@@ -52,7 +52,7 @@ class UnitEncoder:
 
     def __call__(self, numbered: NumberedUnit) -> tuple[UnitReport, list[memoryview]]:
         source, unit, is_first = numbered
-        encode = _encode_with(self._recipe, is_first=is_first)
+        encode = started_recipe(self._recipe, is_first=is_first)
         records, mismatch = self._read(unit), None
         try:
             records, columns = encode(records)

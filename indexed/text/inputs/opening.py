@@ -34,7 +34,7 @@ READING_OPTIONS = (
 _TEXT_OPTIONS = ("document_separator", "keep_line_ends", "keep_blank_lines")
 
 
-def _with_json_layout(source: Source, encoding: str) -> Source:
+def with_json_layout(source: Source, encoding: str) -> Source:
     """The ending .json serves for both JSON Lines and arrays."""
     is_open = source.format == "jsonl" and not source.format_was_given and source.size
     if is_open and ".json." in f"{os.path.basename(source.label).lower()}.":
@@ -63,9 +63,13 @@ def open_inputs(
     split: str | None = None,
     dataset_config: str | None = None,
     dataset_revision: str | None = None,
+    looks_inside: bool = True,
     **options: Any,
 ) -> tuple[list[Source], ReadOptions]:
-    """`options` are the fields of `ReadOptions`."""
+    """`options` are the fields of `ReadOptions`.
+
+    Without `looks_inside` no file is opened, and each source has yet to go through `with_json_layout`.
+    """
     reading = ReadOptions(keys=(json_keys,) if isinstance(json_keys, str) else tuple(json_keys), **options)
     names = map(os.path.expanduser, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     sources, pins = [], []
@@ -81,7 +85,8 @@ def open_inputs(
         raise MissingFileError("there are no input files")
     if not pins and (split or dataset_config or dataset_revision):
         raise OptionError("`split`, `dataset_config` and `dataset_revision` need an input such as hf:NAME")
-    with ThreadPoolExecutor() as pool:  # Each look at a remote file is a request.
-        sources = list(pool.map(lambda source: _with_json_layout(source, reading.encoding), sources))
+    if looks_inside:
+        with ThreadPoolExecutor() as pool:  # Each look at a remote file is a request.
+            sources = list(pool.map(lambda source: with_json_layout(source, reading.encoding), sources))
     _check_fit(sources, reading)
     return sources, replace(reading, datasets=tuple(pins))
