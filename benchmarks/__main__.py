@@ -16,6 +16,7 @@ GROUPS = [
     "code_points",
     "classic",
     "inputs",
+    "folders",
     "scaling",
     "format",
     "gpt",

@@ -1,7 +1,9 @@
 """Every writer in the package, as tests/interruptions.py checks it. The two versions have the same sizes."""
 
+import gzip
 import json
 import os
+from unittest import mock
 
 import numpy as np
 
@@ -94,6 +96,24 @@ def preprocessor(**options):
     return preprocess
 
 
+def prepare_compressed(inputs):
+    prepare_texts(inputs)
+    for version in (OLD, NEW):
+        (inputs / str(version)).mkdir()
+        for number, line in enumerate((inputs / f"{version}.jsonl").read_bytes().splitlines()):
+            (inputs / f"{version}/{number}.jsonl.gz").write_bytes(gzip.compress(line))
+
+
+def preprocess_in_parts(inputs, output, version):
+    """Each file is a part, and two are in flight."""
+    with (
+        without_workers(),
+        mock.patch("indexed.executors.inline.InlineExecutor.workers", 2),
+        mock.patch("indexed.pipeline.recipes.base.SLOW_UNIT_BYTES", 100),
+    ):
+        indexed.preprocess(inputs / str(version), output / "a", tokenizer="bytes", force=True)
+
+
 def synthetic(inputs, output, version):
     flags = "--synthetic --output-format npy --seq-length 4 --max-tokens 40 --max-val-tokens 8"
     command("preprocess", *flags.split(), "--seed", version, "--output-prefix", output / "a", "--force")
@@ -114,6 +134,7 @@ WRITERS = {
     ),
     "repair": Writer(repair, prepare_damaged),
     "preprocess": Writer(preprocessor(json_keys=["text", "title"]), prepare_texts),
+    "preprocess in parts": Writer(preprocess_in_parts, prepare_compressed, every=2),
     "preprocess to flat": Writer(preprocessor(output_format="flat"), prepare_texts, **FLAT),
     "preprocess to npy": Writer(
         preprocessor(output_format="npy", seq_length=4, val_fraction=0.3), prepare_texts, **NPY

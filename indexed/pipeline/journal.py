@@ -150,13 +150,13 @@ class JobState:
         self.totals = [Totals() for _ in range(outputs)]
         self.token_bytes = [0] * outputs
         self.file_bytes_done = 0
-        self._bytes_of_source = 0
+        self.bytes_of_source = 0  # How far the latest unit is into its stored file.
 
     def add(self, report: UnitReport) -> None:
         if report.source != self.cursor.source or not self.units:
-            self._bytes_of_source = (self.inputs[report.source].share or (0,))[0]
-        self.file_bytes_done += max(report.file_bytes_done - self._bytes_of_source, 0)
-        self._bytes_of_source = max(report.file_bytes_done, self._bytes_of_source)
+            self.bytes_of_source = (self.inputs[report.source].share or (0,))[0]
+        self.file_bytes_done += max(report.file_bytes_done - self.bytes_of_source, 0)
+        self.bytes_of_source = max(report.file_bytes_done, self.bytes_of_source)
         self.cursor.advance(report)
         self.units += 1
         self.reached_cap = report.is_last

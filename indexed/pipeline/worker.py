@@ -161,7 +161,15 @@ class InPlaceSink(TokenSink):
         return reserve
 
 
-class PartFileSink(TokenSink):
+def differs_from_written(path: Path) -> WorkerError:
+    if not path.exists():
+        return WorkerError(f"a node wrote {path}, but it is not there: all nodes must share that folder")
+    return WorkerError(
+        f"{path} differs from what its node wrote; check the shared file system, and repeat the command"
+    )
+
+
+class UnitFileSink(TokenSink):
     """A worker writes a file of its own, and the parent appends it. That is safe on a shared folder."""
 
     def __init__(self, folder: Path, paths: Sequence[str], starts: Sequence[int]) -> None:
@@ -169,36 +177,33 @@ class PartFileSink(TokenSink):
 
     def put(self, report: UnitReport, tokens: list[memoryview]) -> tuple[UnitReport, str]:
         # Each attempt has its own name: a node that was given up for lost may still be writing.
-        part = self._folder / uuid.uuid4().hex
-        part.touch(exist_ok=False)
+        path = self._folder / uuid.uuid4().hex
+        path.touch(exist_ok=False)
         offset = 0
         for data in tokens:
-            write_at(str(part), data, offset)
+            write_at(str(path), data, offset)
             offset += len(data)
-        return report, part.name
+        return report, path.name
 
     def collect(self, result: tuple[UnitReport, str]) -> UnitReport:
-        report, part = result[0], self._folder / result[1]
-        if not part.exists():
-            raise WorkerError(f"a node wrote {part}, but it is not there: all nodes must share that folder")
-        with open(part, "rb") as file:
+        report, path = result[0], self._folder / result[1]
+        if not path.exists():
+            raise differs_from_written(path)
+        with open(path, "rb") as file:
             for output, column in enumerate(report.columns):
                 data = file.read(column.block.size)
                 if Block.of(data) != column.block:
-                    raise WorkerError(
-                        f"{part} differs from what its node wrote; "
-                        "check the shared file system, and repeat the command"
-                    )
+                    raise differs_from_written(path)
                 write_at(self._paths[output], memoryview(data), self._ends[output])
                 self._ends[output] += len(data)
-        part.unlink()
+        path.unlink()
         return report
 
 
-def sink_for(executor: Executor, paths: Sequence[str], starts: Sequence[int], parts: Path) -> TokenSink:
-    """A sink that continues the files in `paths` at `starts`. Remote workers write in the folder `parts`."""
-    shutil.rmtree(parts, ignore_errors=True)  # A killed run may have left it.
+def sink_for(executor: Executor, paths: Sequence[str], starts: Sequence[int], folder: Path) -> TokenSink:
+    """A sink that continues the files in `paths` at `starts`. Remote workers write in `folder`."""
+    shutil.rmtree(folder, ignore_errors=True)  # A killed run may have left it.
     if executor.is_local:
         return InPlaceSink(paths, tuple(starts))
-    parts.mkdir(exist_ok=True)
-    return PartFileSink(parts, paths, starts)
+    folder.mkdir(exist_ok=True)
+    return UnitFileSink(folder, paths, starts)

@@ -52,6 +52,7 @@ class Workspace:
     def _use(self, folder: Path) -> None:
         self.folder = folder
         self.journal = folder / "journal"
+        self.parts = folder / "parts"  # A folder for each part that is begun, and not yet in the journal.
         self.synced = folder / "synced"  # How many of the journal's units are surely on the disk.
         self.stopped = folder / "stopped"  # Present if the last run ended on bad input.
         # Present once publishing has begun. It holds the version of the output that is being replaced.
@@ -115,6 +116,11 @@ class Workspace:
         earlier = read_fingerprint(self.journal)
         return earlier is not None and job.difference(earlier) is None
 
+    def has_documents(self) -> bool:
+        """Whether any are encoded, in the journal or in a part."""
+        journals = [self.journal, *self.parts.glob("*/*.journal")] if self.journal.exists() else []
+        return any(unit.documents for journal in journals for unit in read_reports(journal))
+
     def was_publishing(self, job: Fingerprint) -> bool:
         """Whether an earlier run of this very job had encoded everything, and begun to publish it."""
         return self.replacing.exists() and self.holds(job)
@@ -122,7 +128,8 @@ class Workspace:
     def resume(self, job: Fingerprint, *, force: bool) -> Iterator[UnitReport]:
         """Take over, and give the units that `job` can keep. Only `force` deletes another job's work."""
         earlier = read_fingerprint(self.journal)
-        if earlier is not None and next(read_reports(self.journal), None):
+        has_units = earlier is not None and next(read_reports(self.journal), None) is not None
+        if earlier is not None and (has_units or self.has_documents()):
             difference = job.difference(earlier)
             if job.engine == "reference" and earlier.engine != "reference":
                 # Whoever asks for the reference may distrust the ids of the faster engine.
@@ -137,7 +144,9 @@ class Workspace:
                     lambda unit: unit.source < unchanged and not unit.problems, self._intact_units()
                 )
             was_from_pipe = any(source.size is None for source in earlier.inputs)
-            if not force and not was_from_pipe:
+            # A job that failed at its first record binds nobody, though other parts were under way.
+            failed_at_once = not has_units and self.stopped.exists()
+            if not (force or was_from_pipe or failed_at_once):
                 raise OutputExistsError(
                     f"{self.root} holds unfinished work of another job: {difference}. "
                     "Repeat that job's command to finish it, or give `force=True` to start again"
@@ -151,7 +160,7 @@ class Workspace:
         """The error told the user to mend the file or to change an option, so such a change is meant."""
         if not (self.stopped.exists() and job.changes_only_error_handling(earlier)):
             return False
-        begun = 1 + max(report.source for report in read_reports(self.journal))
+        begun = 1 + max((report.source for report in read_reports(self.journal)), default=-1)
         return [each.path for each in job.inputs[:begun]] == [each.path for each in earlier.inputs[:begun]]
 
     def _intact_units(self) -> Iterator[UnitReport]:

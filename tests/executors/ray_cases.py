@@ -17,7 +17,8 @@ from ray.cluster_utils import Cluster
 import indexed
 from indexed.errors import InputError, MissingFileError, OptionError, WorkerError
 from indexed.executors.ray_executor import RayExecutor
-from indexed.pipeline.worker import PartFileSink
+from indexed.pipeline.part_worker import PartTask
+from indexed.pipeline.worker import UnitFileSink
 from tests.commands import pair_bytes, run, wait_until, write_jsonl
 from tests.executors.test_local import task_of
 from tests.loopback import require_isolation
@@ -127,6 +128,25 @@ def test_order_bounds_and_one_start_for_each_process(nodes, workers):
         assert all(end <= begin for end, begin in zip(ends, begins[1:], strict=False))
 
 
+def test_in_a_pool_units_pass_a_slow_one_and_fail_alone(nodes, tmp_path):
+    def run_unit(unit):
+        if unit == 3:
+            raise InputError("unit 3")
+        while unit == 0 and not (tmp_path / "go").exists():
+            time.sleep(0.01)
+        return -unit
+
+    with RayExecutor().pool(task_of(run_unit)) as pool:
+        pool.submit(0, 0)
+        for number in range(1, 5):
+            pool.submit(number, number)
+            outcome = wait_until(lambda: pool.wait(0.1))
+            assert outcome.number == number
+            assert isinstance(outcome.error, InputError) if number == 3 else outcome.result == -number
+        (tmp_path / "go").touch()
+        assert wait_until(lambda: pool.wait(0.1)) == (0, 0, None)
+
+
 def test_a_killed_driver_resumes(cluster, nodes, corpus, expected, tmp_path, small_units):
     killed = run(sys.executable, "-c", KILLED_DRIVER, corpus, tmp_path / "o", cluster.address)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
@@ -143,21 +163,21 @@ def test_a_killed_driver_resumes(cluster, nodes, corpus, expected, tmp_path, sma
 def test_a_node_dies_at_work(cluster, nodes, corpus, expected, tmp_path, small_units, monkeypatch):
     victim, at_work = nodes[1].node_id, tmp_path / "at work"
 
-    class Stalling(PartFileSink):
-        def put(self, report, tokens):
-            result = super().put(report, tokens)
+    class Stalling(PartTask):
+        def _ends_job(self, *arguments):
+            """It is called when a unit is in the part's files."""
             if ray.get_runtime_context().get_node_id() == victim:
                 at_work.touch()
                 time.sleep(100)
             while not at_work.exists():
                 time.sleep(0.01)
-            return result
+            return super()._ends_job(*arguments)
 
     def kill():
         wait_until(at_work.exists)
         cluster.remove_node(nodes[1], allow_graceful=False)
 
-    monkeypatch.setattr("indexed.pipeline.worker.PartFileSink", Stalling)
+    monkeypatch.setattr("indexed.pipeline.encoding.PartTask", Stalling)
     with ThreadPoolExecutor() as threads:
         killing = threads.submit(kill)
         assert build(corpus, tmp_path, executor="ray") == expected
@@ -179,7 +199,7 @@ def test_an_error_comes_unwrapped_and_in_its_turn(nodes, in_worker):
 
 
 def test_a_node_that_cannot_see_the_folder_is_named(nodes, tmp_path):
-    sink = PartFileSink(tmp_path / "unshared", [], [])
+    sink = UnitFileSink(tmp_path / "unshared", [], [])
     with pytest.raises(MissingFileError, match=f"{socket.gethostname()} cannot see .*unshared.*shared"):
         list(RayExecutor().map(task_of(lambda unit: sink.put(unit, [])), [1]))
 

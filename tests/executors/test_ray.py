@@ -7,7 +7,7 @@ import pytest
 from indexed.errors import MissingDependencyError, OptionError, WorkerError
 from indexed.executors.choice import choose_executor
 from indexed.format.manifest import Block
-from indexed.pipeline.worker import PartFileSink
+from indexed.pipeline.worker import UnitFileSink
 from tests.commands import ROOT, run
 from tests.loopback import isolated
 
@@ -35,7 +35,7 @@ def test_parts_are_joined_in_order_and_checked(tmp_path):
     outputs = [tmp_path / "a", tmp_path / "b"]
     for path in outputs:
         path.write_bytes(b"old")
-    sink = PartFileSink(tmp_path, list(map(str, outputs)), [3, 1])
+    sink = UnitFileSink(tmp_path, list(map(str, outputs)), [3, 1])
 
     def put(*tokens):
         report = SimpleNamespace(columns=[SimpleNamespace(block=Block.of(data)) for data in tokens])

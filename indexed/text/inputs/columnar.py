@@ -6,6 +6,7 @@ A worker reads small row groups itself. A large one is streamed by the planner a
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from indexed.errors import InputError, MissingDependencyError
@@ -175,6 +176,13 @@ def count_rows(source: Source, options: ReadOptions) -> int:
         return sum(len(batch) for batch, _ in _arrow_batches(source, options))
     with _opened(source) as (arrow, file):
         return int(arrow.parquet.read_metadata(file).num_rows)
+
+
+def row_group_ends(source: Source) -> list[int]:
+    """The row after each row group of a Parquet file, less those that are empty."""
+    with _opened(source) as (arrow, file):
+        meta = arrow.parquet.read_metadata(file)
+    return list(accumulate(filter(None, (meta.row_group(n).num_rows for n in range(meta.num_row_groups)))))
 
 
 def table_units(

@@ -118,6 +118,11 @@ def _is_seekable(source: Source, options: ReadOptions) -> bool:
     return is_plain and not is_web(source.path)
 
 
+def is_plain(source: Source, options: ReadOptions) -> bool:
+    """Whether positions are the file's own bytes, so that a worker can start at any of them."""
+    return source.format not in COLUMNAR and not is_framed(source, options) and _is_seekable(source, options)
+
+
 def _ending_at(units: Iterator[LineUnit], stop: int) -> Iterator[LineUnit]:
     for unit in units:
         if unit.start >= stop:
