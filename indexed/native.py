@@ -24,6 +24,7 @@ from indexed.storage.build_lock import turn_to_build
 from indexed.storage.cache import content_key, user_cache_dir
 
 _PACKAGE = Path(__file__).parent
+_SHARED_KERNELS = _PACKAGE / "text" / "kernels"  # Any kernel may inline the primitives there.
 # What numba's wrapper would call to report an exception.
 _ERROR_PATH = re.compile(r"@(?:numba_|NRT_|_?Py)\w+")
 _NEVER_CALLED = "indexed_never_called_"
@@ -147,4 +148,5 @@ def _build_key(folder: Path) -> str:
     from llvmlite import __version__
 
     own = xxhash.xxh3_128_hexdigest(Path(__file__).read_bytes())
-    return content_key([own, source_digest(folder), __version__, llvm.get_process_triple(), _processor()])
+    sources = [source_digest(each) for each in (folder, _SHARED_KERNELS)]
+    return content_key([own, sources, __version__, llvm.get_process_triple(), _processor()])
