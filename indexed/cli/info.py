@@ -14,7 +14,7 @@ from indexed.cli.plots import new_figure, save_histograms
 from indexed.cli.spelling import respelled
 from indexed.cli.terminal import say, say_json, tell
 from indexed.errors import IndexedError, OptionError, TokenizerError
-from indexed.format.discovery import find_remains, without_masks
+from indexed.format.discovery import find_remains, unfinished_job, without_masks
 
 _BAR_COLUMNS = 40
 _LISTED_INPUTS = 3
@@ -166,12 +166,16 @@ def _eod(args: argparse.Namespace) -> int | None:
     return eod
 
 
-def _prefixes(names: Sequence[str], errors: dict[str, str]) -> list[str]:
-    """Each dataset once, though a shell's glob names all its files."""
+def _prefixes(names: Sequence[str], errors: dict[str, str], missing: list[str]) -> list[str]:
+    """Each dataset once, though a shell's glob names all its files. Adds to `errors` and `missing`."""
     found: dict[str, None] = {}
     for name in names:
         try:
+            job = unfinished_job(name)
+            missing += job.missing_inputs() if job else []
             found |= dict.fromkeys(find_remains(name))
+            if job:
+                job.check_complete()
         except (IndexedError, OSError) as error:
             errors[name] = str(error)
     return without_masks(found)
@@ -195,7 +199,8 @@ def run(args: argparse.Namespace) -> int:
     inputs = chain(files_behind(args.prefixes), tokenizer_files([args.tokenizer]))
     figure, eod = args.plot and new_figure(args.plot, inputs=inputs), _eod(args)
     errors: dict[str, str] = {}
-    prefixes = _prefixes(args.prefixes, errors)
+    missing: list[str] = []
+    prefixes = _prefixes(args.prefixes, errors, missing)
     datasets, panels, all_lengths = [], {}, Lengths.of([])
     for prefix in prefixes:
         try:
@@ -214,7 +219,7 @@ def run(args: argparse.Namespace) -> int:
     total = total_facts(datasets, all_lengths)
     if args.json:
         failures = [{"prefix": prefix, "error": respelled(error)} for prefix, error in errors.items()]
-        say_json({"datasets": datasets, "total": total, "errors": failures})
+        say_json({"datasets": datasets, "total": total, "errors": failures, "missing": missing})
     elif len(datasets) > 1:
         say("\n".join(total_lines(total, unreadable=len(errors))))
     for error_text in errors.values():

@@ -16,7 +16,7 @@ from indexed.cli.tokenizer_flags import (
     names_a_tokenizer,
     tokenizer_from_flags,
 )
-from indexed.format.discovery import find_remains, without_masks
+from indexed.format.discovery import find_remains, unfinished_job, without_masks
 
 FLAG_ALIASES = TOKENIZER_ALIASES
 
@@ -24,7 +24,7 @@ FLAG_ALIASES = TOKENIZER_ALIASES
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Ids must lie below --vocab-size, else in the tokenizer that the flags name, else in the manifest's. "
-        "The exit status is 1 if any dataset is damaged."
+        "The exit status is 1 if any dataset is damaged, or if files of a per-file job are missing."
     )
     add = parser.add_argument
     add("prefixes", nargs="+", metavar="PREFIX", help="prefixes, folders or globs")
@@ -78,6 +78,8 @@ def _say_report(report: VerifyReport) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # Asked first, so that a file which is finished meanwhile is not passed as sound unseen.
+    unfinished = [job for name in args.prefixes if (job := unfinished_job(name))]
     prefixes = without_masks(dict.fromkeys(each for name in args.prefixes for each in find_remains(name)))
     vocab_size, reports = _vocab_size(args), []
     for prefix in prefixes:
@@ -88,8 +90,14 @@ def run(args: argparse.Namespace) -> int:
         if not args.json:
             _say_report(report)
     damaged = sum(not report.sound for report in reports)
+    missing = [each for job in unfinished for each in job.missing_inputs()]
     if args.json:
-        say_json({"sound": not damaged, "datasets": list(map(asdict, reports))})
-    elif len(reports) > 1:
-        say(f"{len(reports) - damaged:,} sound, {damaged:,} damaged")
-    return int(damaged > 0)
+        datasets = list(map(asdict, reports))
+        say_json({"sound": not (damaged or missing), "datasets": datasets, "missing": missing})
+    else:
+        for each in missing:
+            say(f"MISSING: the dataset of {each}")
+        if len(reports) > 1 or missing:
+            lacking = f", {len(missing):,} missing" if missing else ""
+            say(f"{len(reports) - damaged:,} sound, {damaged:,} damaged{lacking}")
+    return int(bool(damaged or missing))

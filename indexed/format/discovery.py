@@ -2,10 +2,12 @@
 
 import glob
 import os
+import warnings
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
-from indexed.errors import MissingFileError, OptionError
+from indexed.errors import IndexedWarning, MissingFileError, OptionError
+from indexed.format.file_list import LIST_FOLDER, Listed, listed_under
 from indexed.format.paths import (
     DATASET_ENDINGS,
     MASK_SUFFIX,
@@ -23,6 +25,7 @@ from indexed.storage.s3 import is_url
 def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None = None) -> list[str]:
     """The prefixes that `inputs` name, in the order given; a folder or glob is sorted by prefix.
 
+    The output of a per-file job includes its subfolders, is in its inputs' order, and must be complete.
     The dataset at the prefix `output` is passed over in folders and globs, and refused by name.
     A loss mask goes with its dataset, and is not listed beside it.
     """
@@ -36,13 +39,31 @@ def find_remains(name: str) -> list[str]:
     """The prefixes that `name` covers, with masks, and with datasets that have lost files."""
     name = os.path.expanduser(name)
     prefix = dataset_prefix(name.removesuffix(".manifest"))
-    found = [prefix] if has_any_file(prefix) else _matching_prefixes(name, DATASET_ENDINGS)
+    if has_any_file(prefix):
+        found = [prefix]
+    else:
+        found = _matching_prefixes(name, DATASET_ENDINGS)
+        if listed := listed_under(name):
+            lost = set(listed.missing)
+            own = [
+                listed.prefix(e) for e in listed.entries if e not in lost or has_any_file(listed.prefix(e))
+            ]
+            if not own:
+                listed.check_complete()
+            found = list(dict.fromkeys([*own, *found]))
     for each in found or [prefix]:
         if not is_url(each) and not dataset_exists(each):
             refuse_interrupted(each)
     if not found:
         raise _no_dataset(name)
     return found
+
+
+def unfinished_job(name: str) -> Listed | None:
+    """The list of the per-file job that `name` covers, if files of it are missing there."""
+    name = os.path.expanduser(name)
+    listed = None if has_any_file(dataset_prefix(name.removesuffix(".manifest"))) else listed_under(name)
+    return listed if listed and listed.missing else None
 
 
 def without_masks(prefixes: Collection[str]) -> list[str]:
@@ -75,6 +96,8 @@ def _expand(name: str, output: StrPath | None) -> list[str]:
         prefixes = [prefix]
     else:
         prefixes = [found for found in _matching_prefixes(name) if not _is_output(found, output)]
+        if listed := listed_under(name):
+            prefixes = _in_job_order(listed, prefixes, output)
     if not prefixes:
         refuse_interrupted(prefix)
         raise _no_dataset(name)
@@ -86,6 +109,28 @@ def _expand(name: str, output: StrPath | None) -> list[str]:
                     f"{path} is missing, so {partner} cannot be used: finish that dataset or move it away"
                 )
     return prefixes
+
+
+def _in_job_order(listed: Listed, matching: list[str], output: StrPath | None) -> list[str]:
+    """A per-file job's datasets, and then any others among those that the folder or glob matches."""
+    listed.check_complete()
+    # Flat files are no datasets. They get the usual error if they match.
+    entries = [entry for entry in listed.entries if entry.ending.endswith(".idx")]
+    if len({entry.input for entry in entries}) < len(entries):
+        example = os.path.join(listed.folder, "**", f"*{entries[0].ending.removesuffix('.idx')}")
+        message = (
+            f"{listed.name} has several datasets for an input, and all are read: for one, give '{example}'"
+        )
+        warnings.warn(message, IndexedWarning, stacklevel=2)
+    own = [prefix for prefix in map(listed.prefix, entries) if not _is_output(prefix, output)]
+    known = {os.path.normpath(prefix + suffix) for prefix in own for suffix in ("", MASK_SUFFIX)}
+    others = [prefix for prefix in matching if os.path.normpath(prefix) not in known]
+    if own and others:
+        message = (
+            f"{others[0]} is not of the job that wrote {listed.name}, and is read after that job's files"
+        )
+        warnings.warn(message, IndexedWarning, stacklevel=2)
+    return own + others
 
 
 def _matching_prefixes(name: str, endings: tuple[str, ...] = (".bin", ".idx")) -> list[str]:
@@ -120,7 +165,8 @@ def _hidden_folders(name: str) -> tuple[list[str], str]:
 def _is_data(path: str) -> bool:
     # macOS leaves a `._NAME` beside each file that it copies to another file system.
     is_sidecar = os.path.basename(path).startswith("._")
-    return not is_sidecar and not os.path.isdir(path)
+    is_list = os.path.basename(os.path.dirname(path)) == LIST_FOLDER
+    return not (is_sidecar or is_list or os.path.isdir(path))
 
 
 def _pair(prefix: StrPath) -> tuple[str, str]:
