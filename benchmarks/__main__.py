@@ -18,6 +18,7 @@ GROUPS = [
     "inputs",
     "folders",
     "scaling",
+    "per_file",
     "format",
     "gpt",
     "shards",

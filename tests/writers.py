@@ -9,9 +9,12 @@ import numpy as np
 
 import indexed
 from indexed.compat.legacy.indexed_dataset import IndexedDatasetBuilder
+from indexed.errors import OutputExistsError
+from indexed.format.file_list import LIST_FOLDER, FileList
+from indexed.pipeline.summary import FilesFailedError
 from tests.app_writers import APP_WRITERS, without_workers
 from tests.datasets import write_dataset
-from tests.interruptions import NEW, OLD, Writer
+from tests.interruptions import NEW, OLD, Writer, visible_files
 
 
 def documents(version):
@@ -114,6 +117,29 @@ def preprocess_in_parts(inputs, output, version):
         indexed.preprocess(inputs / str(version), output / "a", tokenizer="bytes", force=True)
 
 
+def prepare_folders(inputs):
+    prepare_texts(inputs)
+    for version in (OLD, NEW):
+        os.renames(inputs / f"{version}.jsonl", inputs / f"{version}/deep/a.jsonl")
+
+
+def preprocess_per_file(inputs, output, version):
+    """One file, since each has a commit of its own."""
+    try:
+        with without_workers():
+            indexed.preprocess(inputs / str(version), output, tokenizer="bytes", per_file=True, force=True)
+    except FilesFailedError as error:
+        if "another run" in error.summary.failed[0].cause:
+            raise OutputExistsError(str(error)) from None
+        raise
+
+
+def listed_files(output):
+    """The list is replaced before the dataset, and must name it at every moment."""
+    assert [entry.path for entry in FileList(str(output)).entries] == ["deep/a_text_document.idx"]
+    return {name: data for name, data in visible_files(output).items() if not name.startswith(LIST_FOLDER)}
+
+
 def synthetic(inputs, output, version):
     flags = "--synthetic --output-format npy --seq-length 4 --max-tokens 40 --max-val-tokens 8"
     command("preprocess", *flags.split(), "--seed", version, "--output-prefix", output / "a", "--force")
@@ -139,6 +165,7 @@ WRITERS = {
     "preprocess to npy": Writer(
         preprocessor(output_format="npy", seq_length=4, val_fraction=0.3), prepare_texts, **NPY
     ),
+    "preprocess per file": Writer(preprocess_per_file, prepare_folders, listed_files, every=2),
     "synthetic": Writer(synthetic, **NPY),
     **APP_WRITERS,
 }

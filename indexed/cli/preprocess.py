@@ -15,13 +15,14 @@ from indexed.errors import OptionError
 from indexed.format.paths import FORMATS
 from indexed.pipeline.planning import OutputOptions
 from indexed.pipeline.preprocess import preprocess
-from indexed.pipeline.summary import OnProgress, Progress, Summary
+from indexed.pipeline.summary import DatasetSummary, FilesFailedError, OnProgress, Progress, Summary
 from indexed.text.inputs.opening import READING_OPTIONS
 from indexed.text.inputs.options import MAX_RECORD_BYTES
 from indexed.text.inputs.sources import FORMAT_NAMES
 
+_DATASETS_SHOWN = 20
 _YUAN_ONLY = ("tokenizer_path", "data_idx", "sentence_splitter", "output_path")
-_SHARED = ("encoding", "max_record_bytes", "on_error", "workers", "force")
+_SHARED = ("encoding", "max_record_bytes", "on_error", "shard", "workers", "executor", "ray_address", "force")
 _MEGATRON_ONLY = (
     "split_sentences",
     "keep_newlines",
@@ -31,9 +32,6 @@ _MEGATRON_ONLY = (
     "engine",
     "max_documents",
     "max_tokens",
-    "shard",
-    "executor",
-    "ray_address",
     "chat_key",
     "prompt_key",
     "completion_key",
@@ -44,6 +42,7 @@ _HARMLESS_FOR_YUAN = (
     "output_prefix",
     "append_eod",
     "engine",
+    "per_file",
     "json",
     "dataset_impl",
     "log_interval",
@@ -126,7 +125,6 @@ def add_flat_flags(parser: argparse.ArgumentParser) -> None:
         default="indexed",
         help="flat writes PREFIX.bin alone; npy writes train.npy, val.npy and meta.json in the folder PREFIX",
     )
-    add("--per-file", action="store_true", help="an output for each input, under the folder PREFIX")
     add("--seq-length", type=int, metavar="N", help="npy: the ids in a row; otherwise no effect")
     add("--val-input", nargs="+", action="extend", metavar="PATH", help="npy: the text of val.npy")
     add("--val-split", metavar="SPLIT", help="npy: the split of the hf: input that makes val.npy")
@@ -170,6 +168,11 @@ def _add_output_flags(parser: argparse.ArgumentParser) -> None:
         metavar="PREFIX",
         help="writes PREFIX_KEY_document.bin/.idx (default: the input's name, in the current folder)",
     )
+    add(
+        "--per-file",
+        action="store_true",
+        help="an output for each input, under the folder PREFIX, which reads as one dataset",
+    )
     add("--append-eod", action="store_true", help="end each document with the end-of-document token")
     add("--split-sentences", action="store_true", help="store a sequence for each sentence, as BERT needs")
     add("--keep-newlines", action="store_true", help="keep the white space that follows a sentence")
@@ -194,7 +197,11 @@ def _add_running_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("running")
     add = group.add_argument
     add("--config", metavar="FILE", help="a YAML file of these options; flags given beside it win")
-    add("--shard", metavar="I/N", help="do part I, from 0, of N; `indexed merge` joins the parts")
+    add(
+        "--shard",
+        metavar="I/N",
+        help="do part I, from 0, of N: whole files with --per-file, else a part to merge",
+    )
     add_executor_flags(group)
     add(
         "--engine",
@@ -293,20 +300,23 @@ def _summary_as_json(summary: Summary) -> dict[str, Any]:
         "datasets": [dataset._asdict() for dataset in summary.datasets],
         "engine": respelled(summary.engine),
         "notes": list(map(respelled, summary.notes)),
+        "failed": [{"input": each.input, "cause": respelled(each.cause)} for each in summary.failed],
     }
 
 
-def _print(summary: Summary) -> None:
-    if summary.already_finished:
-        say("This job is already finished, so nothing was done; --force does it again.")
-    for dataset in summary.datasets:
+def _print_datasets(datasets: list[DatasetSummary]) -> None:
+    if len(datasets) > _DATASETS_SHOWN:
+        counts = map(sum, zip(*(dataset[2:] for dataset in datasets), strict=True))
+        datasets = [DatasetSummary(f"{len(datasets):,} datasets", datasets[0].dtype, *counts)]
+    for dataset in datasets:
         empty = f" ({dataset.empty_documents:,} empty)" if dataset.empty_documents else ""
         say(
             f"{dataset.prefix}: {dataset.documents:,} documents{empty}, {dataset.sequences:,} sequences, "
             f"{dataset.tokens:,} tokens as {dataset.dtype}"
         )
-    if summary.already_finished:
-        return
+
+
+def _print_work(summary: Summary) -> None:
     megabytes = summary.bytes_read / 1e6
     say(
         f"Read {megabytes:,.1f} MB from {summary.inputs:,} file(s) in {summary.seconds:.1f} s "
@@ -315,7 +325,22 @@ def _print(summary: Summary) -> None:
     say(f"Engine: {respelled(summary.engine)}.")
     for note in summary.notes:
         say(respelled(note))
-    say(f"Wrote {', '.join(summary.files)}")
+    if len(summary.datasets) > _DATASETS_SHOWN:
+        say(f"Wrote {summary.files[0]} and {len(summary.files) - 1:,} more files, which --json lists")
+    else:
+        say(f"Wrote {', '.join(summary.files)}")
+
+
+def _print(summary: Summary) -> None:
+    if summary.already_finished and not summary.datasets:
+        say("No file belongs to this shard.")
+    elif summary.already_finished:
+        say("This job is already finished, so nothing was done; --force does it again.")
+    _print_datasets(summary.datasets)
+    if summary.datasets and not summary.already_finished:
+        _print_work(summary)
+    for each in summary.failed:
+        say(f"Failed: {each.input}: {respelled(each.cause)}")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -329,9 +354,16 @@ def run(args: argparse.Namespace) -> None:
                 now.bytes_done, now.bytes_total, f"{now.documents:,} documents, {now.tokens:,} tokens"
             )
 
-        for summary in _summaries(args, show):
+        def report(summary: Summary) -> None:
             display.close()
             if args.json:
                 say_json(_summary_as_json(summary))
             else:
                 _print(summary)
+
+        try:
+            for summary in _summaries(args, show):
+                report(summary)
+        except FilesFailedError as error:
+            report(error.summary)
+            raise

@@ -1,6 +1,5 @@
 """What was asked: one job's inputs, recipe, outputs and caps."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,6 @@ from indexed.format.manifest import Input
 from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.outputs import Output
 from indexed.pipeline.recipes.base import Recipe
-from indexed.storage.places import refuse_inputs
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source
 
@@ -64,11 +62,3 @@ class Job:
         return Fingerprint(
             self.recipe.tokenizer.describe().hash or "", options, inputs, self.recipe.engine.name
         )
-
-
-def refuse_replacing_inputs(jobs: Sequence[Job]) -> None:
-    """A job's writer knows that job's inputs. This also keeps it from replacing another's."""
-    refuse_inputs(
-        (path for job in jobs for path in job.output.paths()),
-        (path for job in jobs for path in job.input_paths()),
-    )

@@ -1,14 +1,13 @@
 """From a caller's options to jobs: which options go together, and where each output goes."""
 
 import os
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from indexed.errors import OptionError
 from indexed.format.npy import Cut
 from indexed.format.paths import FORMATS
-from indexed.pipeline.job import Caps, Job, refuse_replacing_inputs
+from indexed.pipeline.job import Caps, Job
 from indexed.pipeline.outputs import FlatOutput, IndexedOutput, MaskedOutput, Output
 from indexed.pipeline.recipes.chat import ChatRecipe
 from indexed.pipeline.recipes.text import TextRecipe
@@ -35,7 +34,7 @@ class OutputOptions:
         kind = self.output_format
         if kind not in FORMATS:
             raise OptionError(f"`output_format` must be one of {', '.join(FORMATS)}, not {kind!r}")
-        if sharded and (kind != "indexed" or self.per_file):
+        if sharded and kind != "indexed" and not self.per_file:
             raise OptionError("`shard` writes parts of one indexed dataset: merge them, then convert that")
         if split_sentences and kind != "indexed":
             raise OptionError(f"`split_sentences` needs an index, and {kind} output has none")
@@ -80,27 +79,6 @@ class JobTemplate:
             caps=self.caps,
             more_options={"output_format": "flat"} if self.flat else {},
         )
-
-    def jobs_per_file(self, sources: list[Source], names: Sequence[str], folder: str | None) -> list[Job]:
-        """One job for each file. Below `folder`, the outputs have the same paths as the inputs have
-        below their common folder. Without `folder`, each output lies beside its input.
-        """
-        if odd := next((each for each in sources if not os.path.isfile(each.path)), None):
-            raise OptionError(f"`per_file=True` mirrors local files, and {odd.path} is not one")
-        named = (re.sub(r"[^/]*[*?[].*", "", name) or "." for name in map(os.path.expanduser, names))
-        folders = [os.path.dirname(source.path) for source in sources]
-        root = os.path.commonpath([*folders, *map(os.path.abspath, filter(os.path.isdir, named))])
-        jobs, owners = [], dict[str, str]()
-        for source, parent in zip(sources, folders, strict=True):
-            below = os.path.relpath(os.path.join(parent, split_endings(source.path)[0]), root)
-            job = self.job([source], os.path.join(folder or root, below))
-            for path in (path for prefix in job.output.prefixes for path in job.output.data_files(prefix)):
-                if path in owners:
-                    raise OptionError(f"{owners[path]} and {source.path} would share {path}: rename one")
-                owners[path] = source.path
-            jobs.append(replace(job, may_be_empty=True))
-        refuse_replacing_inputs(jobs)
-        return jobs
 
     def _output(self, prefix: str) -> Output:
         prefixes = [f"{prefix}_{key.replace(os.sep, '_')}" for key in self.reading.keys]

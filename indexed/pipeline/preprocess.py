@@ -16,12 +16,14 @@ from indexed.format.dtypes import token_dtype, writable_dtype
 from indexed.format.flat import flat_dtype
 from indexed.format.shards import Shard
 from indexed.pipeline.job import Caps, Job
+from indexed.pipeline.mirror import mirror_of
+from indexed.pipeline.per_file import run_files
 from indexed.pipeline.planning import JobTemplate, OutputOptions, named_after
 from indexed.pipeline.recipes.chat import ChatOptions, ChatRecipe, chat_tokenizer
 from indexed.pipeline.recipes.text import Splitter, TextRecipe
 from indexed.pipeline.run import run_job
 from indexed.pipeline.sharding import shard_of
-from indexed.pipeline.summary import OnProgress, Summary, combined
+from indexed.pipeline.summary import FilesFailedError, OnProgress, Summary, summarize_files
 from indexed.storage.atomic import StrPath
 from indexed.text.engines import choose_engine
 from indexed.text.inputs.hub import is_dataset
@@ -108,12 +110,14 @@ def preprocess(
         max_documents: Stop after this many documents.
         max_tokens: Stop after the last whole document that fits in this many tokens.
         shard: "I/N" does part I of N, counted from 0, for a job array. `merge` joins the parts.
+            With `per_file`, a part is a set of whole files, and needs no merge.
         workers: How many processes encode. By default, one for each CPU that may be used.
         executor: "local", or "ray" to encode on a cluster.
         ray_address: The cluster to join.
         engine: "auto" takes the fast engine where it gives the tokenizer's ids; "reference" its library.
         force: Replace existing output, and another job's unfinished work. An input is never replaced.
-        progress: Called with a `Progress` at the start and after each unit of a few megabytes.
+        progress: Called with a `Progress` at the start and after each unit of a few megabytes,
+            or with `per_file` at least after each file.
         json_keys: The fields or columns to encode, each into a dataset of its own. "a.b" is nested.
         input_format: "jsonl", "json", "text", "csv", "tsv", "parquet" or "arrow". By default, the ending's.
         encoding: The encoding of input files that are text.
@@ -129,7 +133,8 @@ def preprocess(
         csv_quoting: "double", or "none" if quotes are ordinary text.
         output_format: "indexed"; "flat" for a .bin with no index; or "npy" for train.npy, val.npy and
             meta.json in the folder `output_prefix`.
-        per_file: Write an output for each input file, in the folder `output_prefix`.
+        per_file: Write an output for each input file, in the folder `output_prefix`, which then reads as one
+            dataset. If files fail, the others are done first, and the error has a `summary` that lists them.
         seq_length: The ids in a row of npy output.
         val_input: The text of val.npy.
         val_split: The split of a Hugging Face dataset that makes val.npy.
@@ -176,9 +181,10 @@ def preprocess(
     )
     output.check(sharded=shard is not None, split_sentences=split_sentences)
     cut = output.cut(max_tokens)
+    part = None if shard is None else Shard.parse(shard)
 
     names = [os.fspath(name) for name in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
-    sources, reading = open_inputs(names, **read_options)
+    sources, reading = open_inputs(names, looks_inside=not per_file, **read_options)
     val = _open_validation(output, names, read_options)
     pool = choose_executor(executor, workers=workers, ray_address=ray_address)
     splitter = load_splitter(lang, keep_newlines=keep_newlines) if split_sentences else None
@@ -212,9 +218,14 @@ def preprocess(
             dataset = " ".join(names).encode(errors="backslashreplace").decode()
             return build_npy(template, sources, val, prefix, cut=cut, dataset=dataset, run=run, force=force)
         if output.per_file:
-            return combined([run(job, force) for job in template.jobs_per_file(sources, names, given)])
+            mirror = mirror_of(template, sources, names, given, is_sharded=part is not None)
+            done, failed = run_files(template, mirror, pool, shard=part, force=force, progress=progress)
+            summary = summarize_files(recipe, done, failed, seconds=time.perf_counter() - started)
+            if failed:
+                raise FilesFailedError.of(summary, total=len(done) + len(failed))
+            return summary
         job = template.job(sources, prefix.removesuffix(".bin") if template.flat else prefix)
-        return run(job if shard is None else shard_of(job, Shard.parse(shard)), force)
+        return run(job if part is None else shard_of(job, part), force)
 
 
 def _open_validation(

@@ -1,21 +1,25 @@
 """What a job tells its caller, while it runs and when it ends."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
+from indexed.errors import InputError
 from indexed.format.manifest import Manifest, read_manifest, read_tables
 from indexed.format.masks import MASK_OPTION
 from indexed.format.paths import manifest_path
 from indexed.pipeline.job import Job
 from indexed.pipeline.journal import from_stored
+from indexed.pipeline.recipes.base import Recipe
 from indexed.pipeline.recipes.chat import SANITIZE_OPTION
 from indexed.pipeline.sharding import file_and_line
 from indexed.storage.cache import remembered
+from indexed.text.tokenizer import Tokenizer
 from indexed.version import __version__
 
 _SKIPPED_SHOWN = 3
+_FILES_WITH_NOTES_SHOWN = 5
 
 
 class Progress(NamedTuple):
@@ -39,6 +43,11 @@ class DatasetSummary(NamedTuple):
     empty_documents: int
 
 
+class FailedFile(NamedTuple):
+    input: str
+    cause: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     """What `preprocess` made."""
@@ -52,35 +61,50 @@ class Summary:
     bytes_read: int  # By this run: what an earlier one did is not counted.
     seconds: float
     already_finished: bool
+    failed: list[FailedFile] = field(default_factory=list)  # With `per_file`, in the error's `summary`.
 
 
-def _spelled(job: Job, ids: tuple[int, ...]) -> str:
+class FilesFailedError(InputError):
+    """Some files of a per-file job failed, and the others are done."""
+
+    summary: Summary
+
+    @classmethod
+    def of(cls, summary: Summary, *, total: int) -> "FilesFailedError":
+        first = summary.failed[0]
+        error = cls(
+            f"{len(summary.failed):,} of {total:,} files failed, and the others are done. "
+            f"The first is {first.input}: {first.cause}"
+        )
+        error.summary = summary
+        return error
+
+
+def _spelled(tokenizer: Tokenizer, ids: tuple[int, ...]) -> str:
     # Decoding would load the tokenizer in the parent, and add a tenth to a small job's time. So it is cached.
-    tokenizer = job.recipe.tokenizer
     description = [__version__, tokenizer.identity(), ids]
     texts = remembered("spellings", description, lambda: [tokenizer.decode([each]) for each in ids])
     return " ".join(f"{text!r} (id {each})" for text, each in zip(texts, ids, strict=True))
 
 
-def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:
-    tokenizer = job.recipe.tokenizer
+def token_notes(tokenizer: Tokenizer, options: dict[str, Any], count: int) -> list[str]:
+    """`count` is the number of texts with special tokens."""
     notes = ["BOS: not added."]
-    if manifests[0].options.get(MASK_OPTION):
+    if options.get(MASK_OPTION):
         notes = ["BOS and end-of-turn tokens: as the chat template writes them."]
     if tokenizer.leading_ids:
-        notes = [f"BOS: the tokenizer put {_spelled(job, tokenizer.leading_ids)} before each text."]
+        notes = [f"BOS: the tokenizer put {_spelled(tokenizer, tokenizer.leading_ids)} before each text."]
     if tokenizer.trailing_ids:
-        notes.append(f"The tokenizer put {_spelled(job, tokenizer.trailing_ids)} after each text.")
-    if manifests[0].options.get("append_eod") and tokenizer.eod is not None:
-        notes.append(f"EOD: {_spelled(job, (tokenizer.eod,))} ends each document.")
+        notes.append(f"The tokenizer put {_spelled(tokenizer, tokenizer.trailing_ids)} after each text.")
+    if options.get("append_eod") and tokenizer.eod is not None:
+        notes.append(f"EOD: {_spelled(tokenizer, (tokenizer.eod,))} ends each document.")
     else:
         notes.append("EOD: not added; `append_eod=True` adds it.")
-    count = sum(manifest.totals.texts_with_special_tokens for manifest in manifests)
     if not count:
         notes.append("Special tokens inside the texts: none.")
-    elif tokenizer.specials_are_plain_text or manifests[0].options.get(SANITIZE_OPTION):
+    elif tokenizer.specials_are_plain_text or options.get(SANITIZE_OPTION):
         notes.append(f"Special tokens inside the texts: in {count:,}, encoded as plain text.")
-    elif manifests[0].options.get("recipe") == "yuan":
+    elif options.get("recipe") == "yuan":
         notes.append(f"Special tokens inside the texts: in {count:,}, each one id, as in Yuan's recipe.")
     else:
         notes.append(
@@ -91,10 +115,12 @@ def _token_notes(job: Job, manifests: list[Manifest]) -> list[str]:
     return [*notes, *tokenizer.notes]
 
 
-def _input_notes(job: Job, manifest: Manifest) -> list[str]:
+def _dropped_notes(count: int) -> list[str]:
+    return [f"Dropped {count:,} undecodable bytes."] if count else []
+
+
+def _skipped_notes(job: Job, manifest: Manifest) -> list[str]:
     notes = []
-    if manifest.totals.dropped_bytes:
-        notes.append(f"Dropped {manifest.totals.dropped_bytes:,} undecodable bytes.")
     if manifest.totals.skipped:
         first = list(islice(read_tables(job.output.prefixes[0]).skipped, _SKIPPED_SHOWN))
         for each in first:
@@ -105,11 +131,22 @@ def _input_notes(job: Job, manifest: Manifest) -> list[str]:
     return notes
 
 
+def _manifests(job: Job) -> list[Manifest]:
+    return [manifest for prefix in job.output.prefixes if (manifest := read_manifest(prefix))]
+
+
+def _texts_with_special_tokens(manifests: list[Manifest]) -> int:
+    return sum(manifest.totals.texts_with_special_tokens for manifest in manifests)
+
+
+def _engine_note(name: str, reason: str | None) -> str:
+    return f"{name}, since {reason}" if reason else name
+
+
 def summarize(job: Job, *, bytes_read: int | None, seconds: float) -> Summary:
-    prefixes = job.output.prefixes
-    manifests = [manifest for prefix in prefixes if (manifest := read_manifest(prefix))]
+    prefixes, manifests = job.output.prefixes, _manifests(job)
     first = manifests[0]
-    reason = first.engine.get("reason")
+    notes = token_notes(job.recipe.tokenizer, first.options, _texts_with_special_tokens(manifests))
     return Summary(
         datasets=[
             DatasetSummary(
@@ -127,8 +164,8 @@ def summarize(job: Job, *, bytes_read: int | None, seconds: float) -> Summary:
         ],
         inputs=len(first.inputs),
         skipped=first.totals.skipped,
-        engine=first.engine["name"] + (f", since {reason}" if reason else ""),
-        notes=_token_notes(job, manifests) + _input_notes(job, first),
+        engine=_engine_note(first.engine["name"], first.engine.get("reason")),
+        notes=notes + _dropped_notes(first.totals.dropped_bytes) + _skipped_notes(job, first),
         bytes_read=bytes_read or 0,
         seconds=seconds,
         already_finished=bytes_read is None,
@@ -147,3 +184,46 @@ def combined(summaries: Sequence[Summary]) -> Summary:
         bytes_read=sum(each.bytes_read for each in summaries),
         already_finished=all(each.already_finished for each in summaries),
     )
+
+
+class FileSummary(NamedTuple):
+    """One file's summary, and the numbers behind those of its notes that add up over files."""
+
+    summary: Summary
+    texts_with_special_tokens: int
+    dropped_bytes: int
+    skipped_notes: list[str]
+
+
+def file_summary(job: Job, summary: Summary) -> FileSummary:
+    manifests = _manifests(job)
+    first = manifests[0]
+    return FileSummary(
+        summary, _texts_with_special_tokens(manifests), first.totals.dropped_bytes, _skipped_notes(job, first)
+    )
+
+
+def summarize_files(
+    recipe: Recipe, files: Sequence[FileSummary], failed: list[FailedFile], *, seconds: float
+) -> Summary:
+    """One summary of a per-file job, with as few notes for thousands of files as for a handful."""
+    specials = sum(each.texts_with_special_tokens for each in files)
+    notes = token_notes(recipe.tokenizer, recipe.options(), specials)
+    notes += _dropped_notes(sum(each.dropped_bytes for each in files))
+    skipped = [each.skipped_notes for each in files if each.skipped_notes]
+    notes += dict.fromkeys(note for each in skipped[:_FILES_WITH_NOTES_SHOWN] for note in each)
+    if len(skipped) > _FILES_WITH_NOTES_SHOWN:
+        notes.append(f"Records were skipped in {len(skipped):,} files in all. Their manifests list them.")
+    nothing = Summary(
+        datasets=[],
+        files=[],
+        inputs=0,
+        skipped=0,
+        engine=_engine_note(recipe.engine.name, recipe.engine.reason),
+        notes=[],
+        bytes_read=0,
+        seconds=0,
+        already_finished=not failed,
+    )
+    whole = combined([nothing, *(each.summary for each in files)])
+    return replace(whole, notes=notes, seconds=seconds, failed=failed)

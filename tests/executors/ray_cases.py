@@ -104,6 +104,18 @@ def test_an_empty_cluster_is_given_up(cluster, monkeypatch):
     assert ray.is_initialized()
 
 
+def test_per_file_with_a_bad_file(nodes, corpus, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # The nodes are in another folder.
+    shutil.copytree(corpus, "in")
+    (tmp_path / "in/a0.jsonl").write_text("{cut")
+    options = {"tokenizer": "bytes", "per_file": True, "executor": "ray"}
+    with pytest.raises(InputError, match=r"1 of 3 files failed.*a0\.jsonl:1"):
+        indexed.preprocess("in", "out", **options)
+    (tmp_path / "in/a0.jsonl").write_text("")
+    assert indexed.preprocess("in", "out", **options).bytes_read == 0
+    assert pair_bytes(indexed.merge("out", "merged")) == expected
+
+
 @pytest.mark.parametrize("workers", [None, 1])
 def test_order_bounds_and_one_start_for_each_process(nodes, workers):
     class Task:

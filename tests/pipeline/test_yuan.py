@@ -80,3 +80,13 @@ def test_a_tilde_is_the_home_folder(yuan, cli, tmp_path, monkeypatch):
     paths = ["--input", "~/in", "--tokenizer_path", "~/tokenizer", "--output_path", "~/out"]
     assert cli("preprocess", *paths, "--data-idx", "0")[0] == 0
     assert len(indexed.MMapIndexedDataset(tmp_path / "out/a.txt_document_context")) == 1
+
+
+def test_shards_and_a_bad_file(yuan, cli, encode, tmp_path):
+    runs = [yuan("--shard", f"{number}/2", "--max-record-bytes", 20) for number in range(2)]
+    assert sorted(status for status, _, _ in runs) == [0, 1]
+    assert f"Failed: {tmp_path}/in/b.txt" in runs[0][1] + runs[1][1]
+    assert f"MISSING: the dataset of {tmp_path}/in/b.txt" in cli("verify", tmp_path / "out")[1]
+    assert yuan()[1].count("already finished") == 2
+    data = indexed.MMapIndexedDataset(indexed.merge(tmp_path / "out", tmp_path / "all"))
+    assert (len(data), data[0].tolist()) == (3, [*encode("other"), EOD])

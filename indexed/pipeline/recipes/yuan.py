@@ -11,13 +11,16 @@ from typing import Any, cast
 import numpy as np
 
 from indexed.errors import MissingFileError, OptionError
-from indexed.executors.local import LocalExecutor
-from indexed.pipeline.job import Job, refuse_replacing_inputs
-from indexed.pipeline.outputs import IndexedOutput
+from indexed.executors.choice import choose_executor
+from indexed.format.shards import Shard
+from indexed.pipeline.job import Caps, Job
+from indexed.pipeline.mirror import InputFile, Mirror
+from indexed.pipeline.outputs import IndexedOutput, Output
+from indexed.pipeline.per_file import run_files
+from indexed.pipeline.planning import JobTemplate
 from indexed.pipeline.recipes.base import Encode
 from indexed.pipeline.recipes.text import TextRecipe
-from indexed.pipeline.run import run_job
-from indexed.pipeline.summary import OnProgress, Summary
+from indexed.pipeline.summary import FilesFailedError, OnProgress, Summary, summarize_files
 from indexed.text.engines import choose_engine
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.sources import Source, files_under
@@ -51,6 +54,14 @@ class _YuanRecipe(TextRecipe):
         return lambda records: encode(records.refined(_cleaned))
 
 
+class _YuanTemplate(JobTemplate):
+    def job(self, sources: list[Source], prefix: str) -> Job:
+        return super().job(sources, f"{prefix}_{'sentence' if self.recipe.splitter else 'document'}_context")
+
+    def _output(self, prefix: str) -> Output:
+        return IndexedOutput([prefix])
+
+
 def _chosen_files(folder: str, data_idx: str | None) -> list[str]:
     files = [folder] if os.path.isfile(folder) else files_under(folder)
     files = [path for path in files if ".py" not in os.path.basename(path)]
@@ -80,17 +91,24 @@ def preprocess_yuan(
     encoding: str,
     max_record_bytes: int,
     on_error: str,
+    shard: str | None,
     workers: int | None,
+    executor: str,
+    ray_address: str | None,
     force: bool,
     progress: OnProgress | None,
 ) -> Iterator[Summary]:
+    """Each file's summary. Those that failed are in the error that comes after the others."""
+    started = time.perf_counter()
     if len(folders) != 1:
         raise OptionError(f"Yuan's recipe takes one input folder, not {len(folders)}")
     files = _chosen_files(os.path.expanduser(folders[0]), data_idx)
     output_path = os.path.expanduser(output_path)
     reading = ReadOptions(encoding=encoding, max_record_bytes=max_record_bytes, drop_undecodable=True)
-    loaded = load_tokenizer(tokenizer_path, type="Yuan")
-    tokenizer = cast(Reference, loaded).for_this_machine()
+    part = None if shard is None else Shard.parse(shard)
+    pool = choose_executor(executor, workers=workers, ray_address=ray_address)
+    loaded = cast(Reference, load_tokenizer(tokenizer_path, type="Yuan"))
+    tokenizer = loaded.for_this_machine() if pool.is_local else loaded
     recipe = _YuanRecipe(
         tokenizer=tokenizer,
         engine=choose_engine(tokenizer, "auto"),
@@ -98,21 +116,12 @@ def preprocess_yuan(
         append_eod=True,
         splitter=_Separator(sentence_splitter) if sentence_splitter else None,
     )
-    level = "sentence" if sentence_splitter else "document"
-    prefixes = [os.path.join(output_path, f"{os.path.basename(path)}_{level}_context") for path in files]
-    jobs = [
-        Job(
-            sources=[Source.of(path, "text")],
-            reading=reading,
-            recipe=recipe,
-            output=IndexedOutput([prefix]),
-            work_folder=f"{prefix}.partial",
-            on_error=on_error,
-            may_be_empty=True,
-        )
-        for path, prefix in zip(files, prefixes, strict=True)
-    ]
-    refuse_replacing_inputs(jobs)
-    with LocalExecutor(workers) as executor:
-        for job in jobs:
-            yield run_job(job, executor, force=force, progress=progress, started=time.perf_counter())
+    template = _YuanTemplate(reading=reading, recipe=recipe, flat=False, on_error=on_error, caps=Caps())
+    inputs = [InputFile(Source.of(path, "text"), os.path.basename(path)) for path in files]
+    mirror = Mirror(template, inputs, output_path)
+    with pool:
+        done, failed = run_files(template, mirror, pool, shard=part, force=force, progress=progress)
+    yield from (each.summary for each in done)
+    if failed:
+        summary = summarize_files(recipe, [], failed, seconds=time.perf_counter() - started)
+        raise FilesFailedError.of(summary, total=len(done) + len(failed))
