@@ -16,6 +16,7 @@ from indexed.executors.inline import InlineExecutor
 from indexed.format.file_list import LIST_FOLDER
 from indexed.format.manifest import REMEDIES, read_manifest
 from indexed.format.shards import Shard
+from indexed.pipeline.encoding import WrongIdsError
 from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.job import Job
 from indexed.pipeline.journal import read_fingerprint
@@ -99,7 +100,7 @@ def files_to_share(sizes: Sequence[int], workers: int, *, fed: int, cost: int) -
 
 
 def _stops_all(error: Exception) -> bool:
-    """Whether every other file would fail in the same way, or get wrong ids."""
+    """Whether every other file would fail in the same way."""
     is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
     return is_full or isinstance(error, TokenizerError | StorageError)
 
@@ -152,6 +153,8 @@ def run_files(
     tally = _Tally(units, progress or (lambda _: None))
     with closing(_outcomes(_FileTask(template, force, landmark), units, executor, tally.show)) as outcomes:
         for outcome in outcomes:
+            if isinstance(outcome.error, WrongIdsError):
+                raise WrongIdsError(f"{outcome.error}. Finished files may be wrong too, so add `force=True`")
             if outcome.error and _stops_all(outcome.error):
                 raise outcome.error
             tally.add(outcome)

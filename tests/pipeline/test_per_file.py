@@ -21,6 +21,7 @@ from indexed.samples.data import open_data
 from indexed.storage import s3
 from indexed.text.engines import EngineChoice, EngineMismatchError
 from tests.commands import pair_bytes, write_jsonl
+from tests.models import GPT2, folder
 from tests.s3 import bucket, s3_server  # noqa: F401
 
 # In the order of their paths. That is not the order of their outputs' prefixes.
@@ -47,8 +48,8 @@ def add(name):
     write_jsonl(Path("in", name), [name])
 
 
-def build(inputs="in", folder="out", **options):
-    return indexed.preprocess(inputs, folder, per_file=True, **{"tokenizer": "bytes"} | options)
+def build(inputs="in", output="out", **options):
+    return indexed.preprocess(inputs, output, per_file=True, **{"tokenizer": "bytes"} | options)
 
 
 def failing(*arguments, **options):
@@ -125,8 +126,8 @@ def test_a_folder_without_a_list_means_what_it_did_and_is_found_finished():
 
 
 def test_the_list_is_no_input_and_no_stray_file():
-    build(folder="in")
-    assert build(folder="in").inputs == build("in/**/*.*", "in").inputs == len(NAMES)
+    build(output="in")
+    assert build(output="in").inputs == build("in/**/*.*", "in").inputs == len(NAMES)
     build()
     # Megatron's merge_datasets.py requires this of every file in a folder.
     files = [path for path in Path("out").iterdir() if path.is_file()]
@@ -251,16 +252,19 @@ def test_which_files_are_shared(sizes, fed, shared):
 
 
 @pytest.mark.parametrize(
-    ("error", "raised"),
-    [(EngineMismatchError("other ids"), TokenizerError), (OSError(errno.ENOSPC, "full"), OSError)],
+    ("error", "raised", "message"),
+    [
+        (EngineMismatchError("other ids"), TokenizerError, "add `force=True`"),
+        (OSError(errno.ENOSPC, "full"), OSError, "full"),
+    ],
 )
-def test_what_concerns_every_file_stops_the_run(monkeypatch, error, raised):
+def test_what_concerns_every_file_stops_the_run(monkeypatch, error, raised, message):
     def fail(texts):
         if NAMES[3] in texts:  # The largest file, which is done first.
             raise error
 
     watch_engine(monkeypatch, fail)
-    with pytest.raises(raised):
+    with pytest.raises(raised, match=message):
         build()
     assert not indexes()
 
@@ -320,6 +324,20 @@ def test_notes_add_up_over_files():
     assert "Records were skipped in 25 files in all. Their manifests list them." in summary.notes
 
 
+def test_conversations_keep_their_masks():
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    for name in NAMES:
+        write_jsonl(Path("in", name), [turns], key="messages")
+    template = "{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n{% endfor %}"
+    template += "{% if add_generation_prompt %}assistant:\n{% endif %}"
+    options = {"tokenizer": folder(GPT2), "chat_key": "messages", "chat_template": template}
+    build(engine="reference", **options)
+    indexed.preprocess("in", "one", engine="reference", **options)
+    indexed.merge("out", "merged")
+    for suffix in ("", "_loss_mask"):
+        assert pair_bytes(f"merged{suffix}") == pair_bytes(f"one_messages_document{suffix}")
+
+
 def test_from_s3_to_s3(bucket):  # noqa: F811
     for name in [*NAMES[1:4], "bad.jsonl"]:
         body = b"{" if name == "bad.jsonl" else Path("in", name).read_bytes()
@@ -338,6 +356,6 @@ def test_from_s3_to_s3(bucket):  # noqa: F811
 
 def test_what_cannot_work_is_refused():
     with pytest.raises(OptionError, match="needs a folder"):
-        build(folder=None, shard="0/2")
+        build(output=None, shard="0/2")
     with pytest.raises(OptionError, match="needs the size"):
         build("/dev/null")
