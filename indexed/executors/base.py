@@ -1,7 +1,7 @@
 """What an executor runs, and what it promises."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -75,8 +75,8 @@ class Executor(ABC):
     def pool(self, task: Task) -> AbstractContextManager[Pool]:
         """Leaving the block stops the units that still run."""
 
-    def map_unordered(self, task: Task, units: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-        """Each unit's number, from 0, and its result, as soon as it ends. An error is raised at once."""
+    def map_unordered(self, task: Task, units: Iterable[Any]) -> Generator[Outcome, None, None]:
+        """Each unit's outcome, numbered from 0, as soon as it ends. Closing it stops the other units."""
         numbered, running = enumerate(units), 0
         with self.pool(task) as pool:
             while True:
@@ -86,10 +86,8 @@ class Executor(ABC):
                 if not running:
                     return
                 if outcome := pool.wait(_WAIT_SECONDS):
-                    if outcome.error:
-                        raise outcome.error
                     running -= 1
-                    yield outcome.number, outcome.result
+                    yield outcome
 
     def count_workers(self) -> int:
         """`workers`, after a look at the cluster if there is one."""

@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -31,7 +31,6 @@ from indexed.storage.s3 import is_url
 from indexed.text.inputs.opening import with_json_layout
 from indexed.text.inputs.sources import Source
 
-_WAIT_SECONDS = 0.5
 # One process decompresses a file that all workers share, and keeps about this many fast ones busy.
 _FED_BY_ONE_STREAM = 7
 # Sharing a file costs about as much time as this many units: each worker starts its engine again.
@@ -195,27 +194,16 @@ class _Tally:
 
 def _outcomes(
     task: _FileTask, units: list[_FileUnit], executor: Executor, progress: OnProgress
-) -> Iterator[Outcome]:
+) -> Generator[Outcome, None, None]:
     """How each unit ends. The largest go first, so that the workers finish together."""
     pending = [number for number, unit in enumerate(units) if unit.is_pending]
     pending.sort(key=lambda number: -(units[number].source.size or 0))
     shared = _shared_count(task.template, [units[number] for number in pending], executor)
-    alone = [
-        (number, units[number]._replace(is_first=number == pending[shared])) for number in pending[shared:]
-    ]
-    alone += [(number, unit) for number, unit in enumerate(units) if not unit.is_pending]
+    alone = pending[shared:] + [number for number, unit in enumerate(units) if not unit.is_pending]
     if alone:
-        waiting, running = iter(alone), 0
-        with executor.pool(task) as pool:
-            while True:
-                while pool.has_room() and (following := next(waiting, None)):
-                    pool.submit(*following)
-                    running += 1
-                if not running:
-                    break
-                if outcome := pool.wait(_WAIT_SECONDS):
-                    running -= 1
-                    yield outcome
+        handed_out = (units[number]._replace(is_first=number == alone[0]) for number in alone)
+        with closing(executor.map_unordered(task, handed_out)) as outcomes:
+            yield from (outcome._replace(number=alone[outcome.number]) for outcome in outcomes)
     for number in pending[:shared]:
         try:
             outcome = Outcome(number, task.run(units[number], executor, progress))

@@ -239,7 +239,8 @@ def _open_validation(
         return None
     if not all(is_dataset(os.path.expanduser(name)) for name in names):
         raise OptionError("`val_split` needs a Hugging Face dataset as input; for files, give `val_input`")
-    return open_inputs(names, **options | {"split": output.val_split})
+    chosen: dict[str, Any] = {"split": output.val_split}
+    return open_inputs(names, **options | chosen)
 
 
 def _recipe(

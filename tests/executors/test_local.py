@@ -92,19 +92,21 @@ def test_unordered_results_pass_a_slow_unit(executor, threads, tmp_path):
     results = (ThreadExecutor(3) if threads else executor).map_unordered(task_of(run), range(40))
     passed = [next(results) for _ in range(39)]
     (tmp_path / "go").touch()
-    assert sorted(passed) == [(n, -n) for n in range(1, 40)]
-    assert list(results) == [(0, 0)]
+    assert sorted(passed) == [(n, -n, None) for n in range(1, 40)]
+    assert list(results) == [(0, 0, None)]
 
 
-def test_an_unordered_error_comes_at_once_and_stops_the_rest(executor):
+def test_an_unordered_error_comes_at_once_and_closing_stops_the_rest(executor):
     def run(unit):
         if unit == 1:
             raise InputError("unit 1")
         time.sleep(1000)
 
     before = set(psutil.Process().children())
-    with pytest.raises(InputError, match="unit 1"):
-        list(executor.map_unordered(task_of(run), range(2)))
+    outcomes = executor.map_unordered(task_of(run), range(2))
+    number, _, error = next(outcomes)
+    assert (number, type(error), str(error)) == (1, InputError, "unit 1")
+    outcomes.close()
     assert set(psutil.Process().children()) <= before
 
 
@@ -125,7 +127,7 @@ def test_in_a_pool_a_death_fails_one_unit(executor):
 def test_inline_units_can_pause():
     task = task_of(lambda unit: Paused(unit, lambda answer: (unit, answer)))
     assert list(InlineExecutor().map(task, range(3), answer=str)) == [(0, "0"), (1, "1"), (2, "2")]
-    assert list(InlineExecutor().map_unordered(task_of(abs), [-5, -6])) == [(0, 5), (1, 6)]
+    assert list(InlineExecutor().map_unordered(task_of(abs), [-5, -6])) == [(0, 5, None), (1, 6, None)]
 
 
 def test_a_bug_keeps_its_traceback(executor):

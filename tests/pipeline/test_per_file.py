@@ -328,8 +328,7 @@ def test_conversations_keep_their_masks():
     turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     for name in NAMES:
         write_jsonl(Path("in", name), [turns], key="messages")
-    template = "{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n{% endfor %}"
-    template += "{% if add_generation_prompt %}assistant:\n{% endif %}"
+    template = "{% for m in messages %}:{% generation %}{{ m.content }}{% endgeneration %}{% endfor %}"
     options = {"tokenizer": folder(GPT2), "chat_key": "messages", "chat_template": template}
     build(engine="reference", **options)
     indexed.preprocess("in", "one", engine="reference", **options)
