@@ -4,8 +4,10 @@ Parts are encoded in any order. Once all earlier ones are, a part's offsets are 
 Once all earlier ones are joined too, the parent records its units. It never sees their text or tokens.
 """
 
+import json
 import shutil
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -92,6 +94,7 @@ class _Flight:
     part: Part
     folder: Path
     encoded: Encoded | None = None
+    knows_offsets: bool = False
     is_joined: bool = False
 
 
@@ -114,6 +117,9 @@ class PartSchedule:
         self._spent: list[Path] = []
         self._weight = 0  # Of the flights.
         self._starts_more = True
+        self._joins: deque[tuple[int, Join]] = deque()  # They wait for a free worker.
+        # An earlier run's offsets may be wrong by now.
+        self._offsets_name = f"{uuid.uuid4().hex}.offsets"
         # The parts that have no offsets yet, and what lies before the first of them.
         self._unplaced: deque[int] = deque()
         self._offsets = list(state.token_bytes)
@@ -141,22 +147,35 @@ class PartSchedule:
 
     def _fill(self, pool: Pool, workers: int) -> None:
         """Joins go first, since they free the disk."""
-        while pool.has_room() and (following := self._next_join() or self._next_encode(workers)):
+        while pool.has_room():
+            following = self._joins.popleft() if self._joins else self._next_encode(workers)
+            if following is None:
+                return
             number, work = following
             pool.submit(number, Request(work, self._spent))
             self._spent = []
 
-    def _next_join(self) -> tuple[int, Join] | None:
-        if not self._unplaced or not (encoded := self._flights[self._unplaced[0]].encoded):
-            return None
-        number, offsets = self._unplaced.popleft(), self._offsets
-        self._offsets = _added(offsets, encoded.token_bytes)
-        self._documents += encoded.amount.documents
-        self._tokens = _added(self._tokens, encoded.tokens)
-        if encoded.ends_job or reaches_cap(self._task.caps, self._documents, self._tokens):
-            self._starts_more = False
-            self._unplaced.clear()
-        return number, Join(encoded.attempt, encoded.units, offsets, encoded.token_bytes)
+    def _place(self) -> None:
+        """Give offsets to the parts before which all are encoded."""
+        while self._unplaced:
+            number, flight = self._unplaced[0], self._flights[self._unplaced[0]]
+            if not (encoded := flight.encoded):
+                if self._task.is_local and not flight.knows_offsets:
+                    flight.folder.mkdir(exist_ok=True)
+                    (flight.folder / self._offsets_name).write_text(json.dumps(self._offsets))
+                    flight.knows_offsets = True
+                return
+            self._unplaced.popleft()
+            if not flight.is_joined:
+                self._joins.append(
+                    (number, Join(encoded.attempt, encoded.units, self._offsets, encoded.token_bytes))
+                )
+            self._offsets = _added(self._offsets, encoded.token_bytes)
+            self._documents += encoded.amount.documents
+            self._tokens = _added(self._tokens, encoded.tokens)
+            if encoded.ends_job or reaches_cap(self._task.caps, self._documents, self._tokens):
+                self._starts_more = False
+                self._unplaced.clear()
 
     def _next_encode(self, workers: int) -> tuple[int, Encode] | None:
         if not self._starts_more or self._is_full(workers) or not (following := next(self._parts, None)):
@@ -165,7 +184,11 @@ class PartSchedule:
         self._flights[number] = flight = _Flight(part, self._folders.folder_of(part))
         self._unplaced.append(number)
         self._weight += part.weight
-        return number, Encode(flight.folder, part.slices, number == 0, self._documents, self._tokens)
+        self._place()
+        offsets_file = flight.folder / self._offsets_name
+        return number, Encode(
+            flight.folder, part.slices, number == 0, offsets_file, self._documents, self._tokens
+        )
 
     def _is_full(self, workers: int) -> bool:
         if len(self._flights) < workers * WAITING_PER_WORKER:
@@ -179,10 +202,11 @@ class PartSchedule:
             raise outcome.error
         flight = self._flights[outcome.number]
         if flight.encoded is None:
-            flight.encoded = outcome.result
+            flight.encoded, flight.is_joined = outcome.result, outcome.result.is_joined
             self._folders.amounts[flight.folder] = outcome.result.amount
             if outcome.result.ends_job:
                 self._starts_more = False
+            self._place()
             return
         for output, offset, data in outcome.result:
             write_at(self._task.token_paths[output], memoryview(data), offset)

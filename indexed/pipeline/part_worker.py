@@ -8,11 +8,11 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -33,8 +33,19 @@ from indexed.text.inputs.units import plan_units
 PROGRESS_SECONDS = 0.25
 # The largest page that a node may have. Two nodes that write to one page can undo each other's bytes.
 PAGE_BYTES = 1 << 16
+# A part stays in memory up to these limits, which bound a worker's memory and the work that a kill loses.
+_HELD_BYTES = 24 << 20
+HELD_SECONDS = 1.0
 
 EncodedUnit = tuple[UnitReport, Sequence[bytes | memoryview]]
+
+
+def _read_json(path: Path, kind: Any) -> Any:
+    """None if the file is not there yet, or is being written."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (OSError, msgspec.MsgspecError):
+        return None
 
 
 class Amount(NamedTuple):
@@ -46,10 +57,7 @@ class Amount(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> "Amount":
-        try:
-            return msgspec.json.decode((folder / "progress").read_bytes(), type=cls)
-        except (OSError, msgspec.MsgspecError):
-            return cls()  # It is not there yet, or is being written.
+        return _read_json(folder / "progress", cls) or cls()
 
     def write(self, folder: Path) -> None:
         (folder / "progress").write_bytes(msgspec.json.encode(self))
@@ -89,6 +97,7 @@ class Encode(NamedTuple):
     folder: Path
     slices: list[Slice]
     is_first: bool  # Of this run.
+    offsets_file: Path  # The parent writes it if it learns the part's offsets while that is encoded.
     # At least this many precede the part, which tells the worker when a cap is surely reached.
     documents_before: int
     tokens_before: list[int]
@@ -100,6 +109,7 @@ class Encoded(NamedTuple):
     amount: Amount
     tokens: list[int]  # For each dataset,
     token_bytes: list[int]  # as is this.
+    is_joined: bool  # The tokens went straight to their place.
     ends_job: bool  # The worker stopped early: at a cap, at a bad record, or with `error`.
     error: Exception | None  # It comes after the units.
 
@@ -122,6 +132,46 @@ class Edge(NamedTuple):
 class Request(NamedTuple):
     work: Encode | Join
     spent: list[Path]  # Folders of parts that are in the job's journal. Deleting them is a worker's job too.
+
+
+class _AttemptWriter:
+    """Holds a small part back, since by its end its offsets may be known. That saves writing it twice."""
+
+    def __init__(self, attempt: Attempt, journal: BinaryIO, *, may_hold: bool) -> None:
+        attempt.tokens.touch()
+        self._path, self._journal = str(attempt.tokens), JournalWriter(journal, Fingerprint("", {}, []))
+        self._held: list[EncodedUnit] = []
+        self._is_holding, self._held_until = may_hold, time.monotonic() + HELD_SECONDS
+        self._added_bytes = self._written_bytes = 0
+
+    def add(self, report: UnitReport, tokens: Sequence[bytes | memoryview]) -> None:
+        self._held.append((report, tokens))
+        self._added_bytes += sum(map(len, tokens))
+        if self._added_bytes > _HELD_BYTES or time.monotonic() >= self._held_until:
+            self._is_holding = False
+        if not self._is_holding:
+            self._write_held()
+
+    def finish(self, token_paths: list[str], offsets_file: Path) -> bool:
+        """Returns whether the tokens went to their place in `token_paths`."""
+        offsets = _read_json(offsets_file, list[int]) if self._is_holding else None
+        if offsets is None:
+            self._write_held()
+            return False
+        for report, tokens in self._held:
+            for output, data in enumerate(tokens):
+                write_at(token_paths[output], memoryview(data), offsets[output])
+                offsets[output] += len(data)
+            self._journal.append(report)
+        return True
+
+    def _write_held(self) -> None:
+        for report, tokens in self._held:
+            for data in tokens:
+                write_at(self._path, memoryview(data), self._written_bytes)
+                self._written_bytes += len(data)
+            self._journal.append(report)
+        self._held.clear()
 
 
 def _amount(state: JobState) -> Amount:
@@ -155,33 +205,42 @@ class PartTask:
         earlier = Attempt.longest_in(work.folder)
         attempt = Attempt(work.folder / f"{uuid.uuid4().hex}.journal")
         state = JobState([each.as_input() for each in work.slices], len(self.token_paths))
-        ends_job, error, shown = False, None, time.monotonic()
-        attempt.tokens.touch()
-        with (
-            open(attempt.journal, "wb") as file,
-            closing(self._units(work, earlier, state, encoder)) as units,
-        ):
-            journal, offset = JournalWriter(file, Fingerprint("", {}, [])), 0
-            try:
-                for report, tokens in units:
-                    for data in tokens:
-                        write_at(str(attempt.tokens), memoryview(data), offset)
-                        offset += len(data)
-                    journal.append(report)
-                    state.add(report)
-                    if ends_job := self._ends_job(work, state, report):
-                        break
-                    if time.monotonic() - shown >= PROGRESS_SECONDS:
-                        _amount(state).write(work.folder)
-                        shown = time.monotonic()
-                else:
-                    attempt.finished.write_text(str(state.units))
+        ends_job, shown = False, time.monotonic()
+        errors: list[Exception] = []
+        units = self._until_error(self._units(work, earlier, state, encoder), errors)
+        with open(attempt.journal, "wb") as file, closing(units):
+            writer = _AttemptWriter(attempt, file, may_hold=self.is_local)
+            for report, tokens in units:
+                writer.add(report, tokens)
+                state.add(report)
+                if ends_job := self._ends_job(work, state, report):
+                    break
+                if time.monotonic() - shown >= PROGRESS_SECONDS:
                     _amount(state).write(work.folder)
-            except Exception as failure:
-                # The units before it count: they may hold an earlier error, or reach a cap.
-                ends_job, error = True, portable(failure) if self.is_local else error_of_node(failure)
-        token_counts = [totals.tokens for totals in state.totals]
-        return Encoded(attempt, state.units, _amount(state), token_counts, state.token_bytes, ends_job, error)
+                    shown = time.monotonic()
+            is_joined = writer.finish(self.token_paths, work.offsets_file)
+        if not (ends_job or errors or is_joined):
+            attempt.finished.write_text(str(state.units))
+            _amount(state).write(work.folder)
+        return Encoded(
+            attempt,
+            state.units,
+            _amount(state),
+            [totals.tokens for totals in state.totals],
+            state.token_bytes,
+            is_joined=is_joined,
+            ends_job=ends_job or bool(errors),
+            error=errors[0] if errors else None,
+        )
+
+    def _until_error(
+        self, units: Iterator[EncodedUnit], errors: list[Exception]
+    ) -> Generator[EncodedUnit, None, None]:
+        """The units before an error count: they may hold an earlier one, or reach a cap."""
+        try:
+            yield from units
+        except Exception as error:
+            errors.append(portable(error) if self.is_local else error_of_node(error))
 
     def _units(
         self, work: Encode, earlier: Attempt | None, state: JobState, encoder: UnitEncoder

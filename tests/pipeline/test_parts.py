@@ -162,6 +162,38 @@ def test_any_order_gives_the_same_files(build, is_local, monkeypatch):
         assert max(map(len, names)) > 1
 
 
+@pytest.mark.parametrize(("held_bytes", "joins"), [(10**6, 0), (2000, 8)])
+def test_small_parts_that_end_in_order_need_no_copy(build, monkeypatch, held_bytes, joins):
+    class InOrder(Shuffling):
+        def choose(self):
+            return min(self.running)
+
+    monkeypatch.setattr(part_worker, "_HELD_BYTES", held_bytes)
+    monkeypatch.setattr(part_worker, "HELD_SECONDS", 1000)
+    write_compressed()
+    build(executor := InOrder())
+    assert sum(isinstance(work, Join) for work in executor.submitted) == joins
+    assert result("out") == unit_by_unit(build)
+
+
+def test_offsets_that_a_mended_file_has_moved_are_not_used(build):
+    class Stopped(Shuffling):
+        def choose(self):
+            if 0 not in self.running:
+                raise KeyboardInterrupt
+            return 0
+
+    write_compressed()
+    with pytest.raises(KeyboardInterrupt):
+        build(Stopped())
+    # As if the run had ended on bad input.
+    (next(Path("out").glob("*/run-*")) / "stopped").touch()
+    assert list(Path("out").glob("*/*/parts/*/*.offsets"))
+    Path("in/00.jsonl.gz").write_bytes(gzip.compress(lines("f0", 41)))
+    build(LastFirst())
+    assert result("out") == unit_by_unit(build)
+
+
 def test_shards_in_parts_make_up_the_whole(build):
     write_mixed()
     build(Shuffling(workers=1), "whole/o", on_error="skip")
@@ -276,6 +308,7 @@ def test_a_job_that_failed_at_its_first_record_needs_no_force(build):
 def test_a_part_resumes_inside_its_file(build, encoded, monkeypatch, damaged):
     write_compressed(files=4, count=100)
     monkeypatch.setattr(part_worker, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(part_worker, "HELD_SECONDS", 0)
     encode = UnitEncoder.__call__
 
     def interrupted(encoder, numbered):
@@ -374,7 +407,7 @@ def test_a_lost_node_may_repeat_any_of_its_work_later(build):
 
 @pytest.mark.parametrize("ending", [".tokens", ".journal"])
 def test_a_part_that_changes_on_the_disk_is_refused_and_done_again(build, ending):
-    class Damaging(Shuffling):
+    class Damaging(LastFirst):
         def submit(self, number, unit):
             if number == 2 and isinstance(unit.work, Join):
                 path = unit.work.attempt.journal.with_suffix(ending)
