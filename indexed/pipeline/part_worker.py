@@ -8,7 +8,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,7 @@ from indexed.pipeline.journal import JobState, JournalWriter, UnitReport, read_r
 from indexed.pipeline.parts import Slice
 from indexed.pipeline.recipes.base import Recipe
 from indexed.pipeline.sharding import positions
-from indexed.pipeline.worker import NumberedUnit, UnitEncoder, differs_from_written, write_at
+from indexed.pipeline.worker import EncodedUnit, NumberedUnit, UnitEncoder, differs_from_written, write_at
 from indexed.storage.atomic import sync
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.units import plan_units
@@ -36,8 +36,6 @@ PAGE_BYTES = 1 << 16
 # A part stays in memory up to these limits, which bound a worker's memory and the work that a kill loses.
 _HELD_BYTES = 24 << 20
 HELD_SECONDS = 1.0
-
-EncodedUnit = tuple[UnitReport, Sequence[bytes | memoryview]]
 
 
 def _read_json(path: Path, kind: Any) -> Any:
@@ -87,7 +85,7 @@ class Attempt(NamedTuple):
         """The units up to the first that differs from its checksum. So these files never need a sync."""
         with suppress(FileNotFoundError), open(self.tokens, "rb") as file:
             for report in read_reports(self.journal):
-                tokens = [file.read(column.block.size) for column in report.columns]
+                tokens = [memoryview(file.read(column.block.size)) for column in report.columns]
                 if list(map(Block.of, tokens)) != [column.block for column in report.columns]:
                     return
                 yield report, tokens
@@ -144,7 +142,7 @@ class _AttemptWriter:
         self._is_holding, self._held_until = may_hold, time.monotonic() + HELD_SECONDS
         self._added_bytes = self._written_bytes = 0
 
-    def add(self, report: UnitReport, tokens: Sequence[bytes | memoryview]) -> None:
+    def add(self, report: UnitReport, tokens: list[memoryview]) -> None:
         self._held.append((report, tokens))
         self._added_bytes += sum(map(len, tokens))
         if self._added_bytes > _HELD_BYTES or time.monotonic() >= self._held_until:
@@ -160,7 +158,7 @@ class _AttemptWriter:
             return False
         for report, tokens in self._held:
             for output, data in enumerate(tokens):
-                write_at(token_paths[output], memoryview(data), offsets[output])
+                write_at(token_paths[output], data, offsets[output])
                 offsets[output] += len(data)
             self._journal.append(report)
         return True
@@ -168,7 +166,7 @@ class _AttemptWriter:
     def _write_held(self) -> None:
         for report, tokens in self._held:
             for data in tokens:
-                write_at(self._path, memoryview(data), self._written_bytes)
+                write_at(self._path, data, self._written_bytes)
                 self._written_bytes += len(data)
             self._journal.append(report)
         self._held.clear()
@@ -251,13 +249,16 @@ class PartTask:
             with suppress(FileNotFoundError):
                 if earlier.finished.read_text() == str(state.units):
                     return
-        first, position = state.cursor.source, state.cursor.position
+        rest = self._units_from(work, state.cursor.source, state.cursor.position)
+        yield from encoder.each_of(rest, self.unit_bytes)
+
+    def _units_from(self, work: Encode, first: int, position: int) -> Iterator[NumberedUnit]:
         for number, each in enumerate(work.slices[first:], first):
             start, stop = positions(each.source, self.reading)
             start = max(start, each.start, position if number == first else 0)
             stop = stop if each.stop is None else each.stop
             for unit in plan_units(each.source, self.reading, size=self.unit_bytes, start=start, stop=stop):
-                yield encoder(NumberedUnit(number, unit, work.is_first))
+                yield NumberedUnit(number, unit, work.is_first)
 
     def _ends_job(self, work: Encode, state: JobState, report: UnitReport) -> bool:
         if report.engine_mismatch or (report.problems and self.stops_at_bad_record):
@@ -274,7 +275,7 @@ class PartTask:
         ]
         offsets, edges, units = list(work.offsets), [], 0
         for _, tokens in work.attempt.intact_units():
-            for output, data in enumerate(map(memoryview, tokens)):
+            for output, data in enumerate(tokens):
                 offset = offsets[output]
                 first, stop = (min(max(edge - offset, 0), len(data)) for edge in own_pages[output])
                 stop = max(first, stop)

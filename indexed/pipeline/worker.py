@@ -5,8 +5,9 @@ import shutil
 import uuid
 from abc import ABC, abstractmethod
 from bisect import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,10 +21,14 @@ from indexed.pipeline.journal import ColumnReport, UnitReport
 from indexed.pipeline.recipes.base import Encode, EncodedColumn, Recipe, RecordMismatch
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.reader import UnitReader
-from indexed.text.inputs.units import Unit
+from indexed.text.inputs.records import Problem, Records
+from indexed.text.inputs.units import LineUnit, Unit
 
 # Beyond this a unit gets one inexact mark, so that the manifest stays small beside the data.
 _MAX_LINE_MARKS = 256
+_BATCH_UNITS = 32
+
+EncodedUnit = tuple[UnitReport, list[memoryview]]
 
 
 class NumberedUnit(NamedTuple):
@@ -50,31 +55,94 @@ class UnitEncoder:
         self._read = UnitReader(reading, as_bytes=recipe.reads_bytes())
         self._recipe, self._dtypes = recipe, recipe.dtypes(reading.keys)
 
-    def __call__(self, numbered: NumberedUnit) -> tuple[UnitReport, list[memoryview]]:
-        source, unit, is_first = numbered
-        encode = started_recipe(self._recipe, is_first=is_first)
-        records, mismatch = self._read(unit), None
+    def __call__(self, numbered: NumberedUnit) -> EncodedUnit:
+        encode = started_recipe(self._recipe, is_first=numbered.is_first)
+        return self._alone(encode, numbered, self._read(numbered.unit))
+
+    def each_of(self, units: Iterable[NumberedUnit], unit_bytes: int) -> Iterator[EncodedUnit]:
+        """The same for many units. Tiny ones share a call of the engine, which costs more than their text."""
+        batch: list[tuple[NumberedUnit, Records]] = []
         try:
-            records, columns = encode(records)
+            for numbered in units:
+                unit = numbered.unit
+                is_tiny = isinstance(unit, LineUnit) and unit.stop - unit.start <= unit_bytes // _BATCH_UNITS
+                if is_tiny:
+                    batch.append((numbered, self._read(unit)))
+                if not is_tiny or len(batch) == _BATCH_UNITS:
+                    full, batch = batch, []
+                    yield from self._together(full)
+                if not is_tiny:
+                    yield self(numbered)
+        except Exception:
+            yield from self._together(batch)  # They come before the error.
+            raise
+        yield from self._together(batch)
+
+    def _alone(self, encode: Encode, numbered: NumberedUnit, records: Records) -> EncodedUnit:
+        try:
+            return _encoded_unit(numbered, *encode(records))
         except RecordMismatch as error:
-            # The parent raises the error, since only it knows at which line this unit starts.
-            mismatch = error.problem
-            columns = [EncodedColumn(*np.empty((3, 0), dtype)) for dtype in self._dtypes]
-        tokens = [np.ascontiguousarray(column.ids).view(np.uint8).data for column in columns]
-        report = UnitReport(
-            source=source,
-            stop=unit.stop,
-            file_bytes_done=unit.file_bytes_done,
-            documents=len(records.lines),
-            line_count=records.line_count,
-            line_marks=_line_marks(records.lines),
-            problems=records.problems,
-            documents_before_problems=[bisect(records.lines, line) for line, _ in records.problems],
-            dropped_bytes=records.dropped_bytes,
-            columns=list(map(_report_of, columns, tokens)),
-            engine_mismatch=mismatch,
-        )
-        return report, tokens
+            return self._mismatched(numbered, records, error.problem)
+
+    def _mismatched(self, numbered: NumberedUnit, records: Records, problem: Problem) -> EncodedUnit:
+        """The parent raises the error, since only it knows at which line this unit starts."""
+        columns = [EncodedColumn(*np.empty((3, 0), dtype)) for dtype in self._dtypes]
+        return _encoded_unit(numbered, records, columns, problem)
+
+    def _together(self, batch: list[tuple[NumberedUnit, Records]]) -> Iterator[EncodedUnit]:
+        if not batch:
+            return
+        encode = started_recipe(self._recipe, is_first=batch[0][0].is_first)
+        starts = list(accumulate((len(records.lines) for _, records in batch), initial=0))
+        values = zip(*(records.columns for _, records in batch), strict=True)
+        joined = Records([list(chain(*each)) for each in values], range(starts[-1]), starts[-1])
+        try:
+            kept, columns = encode(joined)
+        except RecordMismatch as error:
+            # The audit picks texts at random, so a second try might pass.
+            place = bisect(starts, error.problem.line) - 1
+            yield from (self._alone(encode, *each) for each in batch[:place])
+            numbered, records = batch[place]
+            line = records.lines[error.problem.line - starts[place]]
+            yield self._mismatched(numbered, records, Problem(line, error.problem.cause))
+            return
+        # Each unit's report must say which of its own records were left out, or hold special tokens.
+        if len(kept.lines) < starts[-1] or any(column.texts_with_special_tokens for column in columns):
+            yield from (self._alone(encode, *each) for each in batch)
+            return
+        for (numbered, records), *own in zip(batch, *(_split(each, starts) for each in columns), strict=True):
+            yield _encoded_unit(numbered, records, own)
+
+
+def _split(column: EncodedColumn, documents: list[int]) -> Iterator[EncodedColumn]:
+    """The stretches of `column` between these numbers of documents."""
+    sequences = np.concatenate([[0], np.cumsum(column.sequences_per_document, dtype=np.int64)])[documents]
+    tokens = np.concatenate([[0], np.cumsum(column.lengths, dtype=np.int64)])[sequences]
+    stretches = (
+        starmap(slice, pairwise(edges)) for edges in (tokens.tolist(), sequences.tolist(), documents)
+    )
+    for ids, lengths, counts in zip(*stretches, strict=True):
+        yield EncodedColumn(column.ids[ids], column.lengths[lengths], column.sequences_per_document[counts])
+
+
+def _encoded_unit(
+    numbered: NumberedUnit, records: Records, columns: list[EncodedColumn], mismatch: Problem | None = None
+) -> EncodedUnit:
+    tokens = [np.ascontiguousarray(column.ids).view(np.uint8).data for column in columns]
+    report = UnitReport(
+        source=numbered.source,
+        stop=numbered.unit.stop,
+        file_bytes_done=numbered.unit.file_bytes_done,
+        documents=len(records.lines),
+        line_count=records.line_count,
+        line_marks=_line_marks(records.lines),
+        problems=records.problems,
+        documents_before_problems=[bisect(records.lines, line) for line, _ in records.problems],
+        dropped_bytes=records.dropped_bytes,
+        columns=list(map(_report_of, columns, tokens)),
+        engine_mismatch=mismatch,
+    )
+    return report, tokens
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from indexed.pipeline.part_worker import Encode, Join
 from indexed.pipeline.parts import Lump, sources_to_deal
 from indexed.pipeline.worker import UnitEncoder
 from indexed.text.engines import EngineChoice, EngineMismatchError
+from indexed.text.inputs.reader import UnitReader
 from indexed.text.inputs.streams import zstd
 from tests.commands import pair_bytes, stored_texts
 
@@ -91,13 +92,13 @@ def build(tmp_path, monkeypatch, small_units):
 @pytest.fixture
 def encoded(monkeypatch):
     """The file and the start of each unit that is encoded."""
-    seen, encode = [], UnitEncoder.__call__
+    seen, read = [], UnitReader.__call__
 
-    def noting(encoder, numbered):
-        seen.append((Path(numbered.unit.source.path).name, numbered.unit.start))
-        return encode(encoder, numbered)
+    def noting(reader, unit):
+        seen.append((Path(unit.source.path).name, unit.start))
+        return read(reader, unit)
 
-    monkeypatch.setattr(UnitEncoder, "__call__", noting)
+    monkeypatch.setattr(UnitReader, "__call__", noting)
     return seen
 
 
@@ -259,7 +260,26 @@ def test_the_first_error_in_the_input_is_the_one_raised(build):
         build(LastFirst(), on_error="skip")
 
 
-def test_a_mismatch_of_engines_discards_every_part(build, monkeypatch):
+def test_tiny_files_that_are_encoded_together_keep_their_own_reports(build, monkeypatch):
+    monkeypatch.setattr("indexed.pipeline.recipes.base.SLOW_UNIT_BYTES", 1 << 18)
+    for number in range(150):
+        Path(f"in/{number:03}.jsonl").write_bytes(b"\n" * (number % 2) + lines(f"f{number}", number % 4))
+    Path("in/007.jsonl").write_text('{"text": ["two", "", "texts"], "title": ""}\n{\n')
+    # Only the recipe finds this record bad: half a surrogate pair has no UTF-8.
+    Path("in/090.jsonl").write_bytes(lines("a", 2) + b'{"text": "\\ud800", "title": "t"}\n')
+    build(executor := Shuffling(workers=1), on_error="skip")
+    monkeypatch.setattr("indexed.pipeline.parts._MANY_FILES", 1000)
+    assert executor.submitted and result("out") == unit_by_unit(build, on_error="skip")
+
+    Path("in/009.jsonl.gz").write_bytes(b"no archive")
+    with pytest.raises(InputError, match=r"007\.jsonl:2: "):
+        build(Shuffling(), "other/o")
+
+
+@pytest.mark.parametrize("unit_bytes", [500, 1 << 18])
+def test_a_mismatch_of_engines_discards_every_part(build, monkeypatch, unit_bytes):
+    monkeypatch.setattr("indexed.pipeline.recipes.base.SLOW_UNIT_BYTES", unit_bytes)
+
     class Suspicious(EngineChoice):
         def start(self, **options):
             encoder = super().start(**options)
