@@ -61,7 +61,7 @@ def bucket(s3_server, monkeypatch, tmp_path):
 
 
 class Faults:
-    """Each request is logged, then shown to `rule`, which may name a status to answer with, or "cut"."""
+    """Each request is logged, then shown to `rule`, which may give a status, "ExpiredToken" or "cut"."""
 
     def __init__(self, app):
         self.app, self.log, self.rule = app, [], lambda method, path: None
@@ -74,6 +74,9 @@ class Faults:
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
             start_response(f"{fault} Injected", [("Content-Length", "0")])
             return []
+        if fault == "ExpiredToken":
+            start_response("403 Injected", [])
+            return [b"<Error><Code>ExpiredToken</Code></Error>"]
         body = b"".join(self.app(environ, start_response))
         return [body[: len(body) // 2] if fault == "cut" else body]
 

@@ -91,6 +91,10 @@ def _no_bucket(url: str) -> MissingFileError:
     return MissingFileError(f"there is no bucket {split_url(url)[0]}: check the name, or create it first")
 
 
+class _DeniedError(StorageError):
+    """The credentials are valid as far as the answer tells, but lack a right."""
+
+
 def _refusal(url: str, status: int, code: str) -> IndexedError:
     if code == "NoSuchBucket":
         return _no_bucket(url)
@@ -98,13 +102,16 @@ def _refusal(url: str, status: int, code: str) -> IndexedError:
         return MissingFileError(f"{url} does not exist")
     if status == 412:
         return changed(url)
-    return StorageError(f"access to {url} was refused ({code}): check the credentials, rights and region")
+    # The answer to HEAD has no body, so its code is its status.
+    kind = _DeniedError if code in ("AccessDenied", "403") else StorageError
+    return kind(f"access to {url} was refused ({code}): check the credentials, rights and region")
 
 
 def request(operation: str, url: str, *, attempts: int = TRANSFER_ATTEMPTS, **arguments: Any) -> Any:
     """The answer to an operation on the object at `url`, or on the bucket if it has no key."""
     client = _client(url)
     from botocore import exceptions
+    from urllib3.exceptions import SSLError
 
     bucket, key = split_url(url)
     for attempt in range(attempts):
@@ -118,6 +125,8 @@ def request(operation: str, url: str, *, attempts: int = TRANSFER_ATTEMPTS, **ar
         except exceptions.ClientError as error:
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
             code = error.response.get("Error", {}).get("Code", "")
+            if operation == "delete_object" and status == 404 and code != "NoSuchBucket":
+                return {}  # Amazon calls this a success, and Google does not.
             if status < 500 and status not in (408, 429) and code not in _TRANSIENT_CODES:
                 raise _refusal(url, status, code) from None
             cause = str(error)
@@ -125,6 +134,7 @@ def request(operation: str, url: str, *, attempts: int = TRANSFER_ATTEMPTS, **ar
             exceptions.ConnectionError,
             exceptions.HTTPClientError,
             exceptions.IncompleteReadError,
+            SSLError,  # botocore lets this one through from inside a body.
         ) as error:
             cause = str(error)
         except exceptions.NoCredentialsError:
@@ -139,13 +149,28 @@ def request(operation: str, url: str, *, attempts: int = TRANSFER_ATTEMPTS, **ar
     )
 
 
+def _is_listed(url: str) -> bool:
+    """False also without the right to list. Unlike HEAD, this request tells that from bad credentials."""
+    bucket, key = split_url(url)
+    with suppress(_DeniedError):
+        page = request("list_objects_v2", f"s3://{bucket}", attempts=LOOKUP_ATTEMPTS, Prefix=key, MaxKeys=1)
+        return any(entry["Key"] == key for entry in page.get("Contents", ()))
+    return False
+
+
 def status_of(url: str, *, attempts: int = LOOKUP_ATTEMPTS) -> Status | None:
-    """None if the bucket has no such object."""
+    """None if the bucket has no such object, as far as these credentials can tell."""
     bucket, key = split_url(url)
     if not key:
         raise OptionError(f"{url} names no object: write s3://BUCKET/NAME")
     with suppress(MissingFileError):
-        answer = request("head_object", url, attempts=attempts)
+        try:
+            answer = request("head_object", url, attempts=attempts)
+        except _DeniedError:
+            # To those who may not list the bucket, S3 denies a missing key.
+            if _is_listed(url):
+                raise
+            return None
         metadata = {name.lower(): value for name, value in answer["Metadata"].items()}
         return Status(answer["ContentLength"], answer["ETag"], metadata.get(MARK))
     # The answer to HEAD does not say what is missing. Rights may cover the keys and not the bucket.

@@ -27,7 +27,7 @@ class S3Object:
 
     def __init__(self, path: str, cache_dir: StrPath | None = None) -> None:
         if (status := s3.status_of(path)) is None:
-            raise MissingFileError(f"{path} does not exist")
+            raise MissingFileError(f"{path} does not exist, or these credentials may not see it")
         self.path, self.size, self.status = path, status.size, status
         self.version = content_key([s3.address(path), status.size, status.etag])
         folder = user_cache_dir() / "objects" if cache_dir is None else Path(os.path.expanduser(cache_dir))

@@ -3,6 +3,7 @@ import itertools
 import json
 import pickle
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import suppress
@@ -80,6 +81,55 @@ def test_reads_are_retried(bucket, faults):
     with pytest.raises(IndexedError, match="refused"):
         data[7]
     assert len(faults.log) == 1
+
+
+def test_a_tls_error_inside_a_body_is_retried(bucket, monkeypatch):
+    from urllib3 import HTTPResponse
+
+    data, read = MMapIndexedDataset(write(f"{bucket}/a")), HTTPResponse._fp_read
+
+    def fail_once(*_, **__):
+        monkeypatch.setattr(HTTPResponse, "_fp_read", read)
+        raise ssl.SSLError("decryption failed or bad record mac")
+
+    monkeypatch.setattr(HTTPResponse, "_fp_read", fail_once)
+    assert data[7].tolist() == DOCUMENTS[7]
+    assert HTTPResponse._fp_read is read
+
+
+def test_deleting_a_missing_key_may_give_404(bucket, faults, tmp_path):
+    faults.rule = lambda method, path: 404 if method == "DELETE" else None
+    assert pair(write(f"{bucket}/a")) == pair(write(tmp_path / "a"))
+    assert "DELETE" in dict(faults.log)
+
+
+def test_without_the_right_to_list_a_missing_key_gives_403(bucket, faults, tmp_path, cli):
+    def rule(method, path):
+        is_on_bucket = "/" not in path.partition("?")[0].strip("/")
+        is_missing = method in ("HEAD", "GET") and not path.endswith(("/a.bin", "/a.idx"))
+        return 403 if is_on_bucket or is_missing else None
+
+    url = write(f"{bucket}/a")
+    faults.rule = rule
+    remote, local = (
+        indexed.build_splits(indexed.GPTDataset, prefix, seq_length=4, split="1", num_samples=(8, 0, 0))[0]
+        for prefix in (url, write(tmp_path / "a"))
+    )
+    assert remote[3]["tokens"].tolist() == local[3]["tokens"].tolist()
+    assert cli("info", url)[0] == 0
+    with pytest.raises(FileNotFoundError, match="credentials may not see it"):
+        MMapIndexedDataset(f"{bucket}/b")
+
+
+def test_a_denial_is_not_taken_for_a_missing_key_where_the_listing_tells(bucket, faults):
+    url = write(f"{bucket}/a")
+    faults.rule = lambda method, path: 403 if method == "HEAD" else None
+    assert s3.status_of(f"{url}.b") is None
+    with pytest.raises(IndexedError, match=r"a\.bin was refused"):
+        s3.status_of(f"{url}.bin")
+    faults.rule = lambda method, path: 403 if method == "HEAD" else "ExpiredToken"
+    with pytest.raises(IndexedError, match="ExpiredToken"):
+        s3.status_of(f"{url}.b")
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
