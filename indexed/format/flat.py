@@ -29,7 +29,7 @@ def flat_manifest(path: str) -> Manifest | None:
 
 
 class FlatFile:
-    """An .npy file, or any other file as bare ids. `row_length` is set for an array of rows."""
+    """An array that numpy saved, or any other file as bare ids. `row_length` is set for an array of rows."""
 
     def __init__(self, path: StrPath, *, dtype: DTypeLike | None = None) -> None:
         self.path = os.path.abspath(os.path.expanduser(path))
@@ -39,7 +39,10 @@ class FlatFile:
         self.manifest: Manifest | None = None
         self.row_length: int | None = None
         self._offset = 0
-        stored = self._read_npy_header() if self.path.endswith(".npy") else self._recorded_dtype()
+        stored = self._recorded_dtype()
+        # The name does not tell: dolma writes bare ids to files named .npy.
+        if stored is None and self._has_npy_header():
+            stored = self._read_npy_header()
         if dtype is not None and stored is not None and np.dtype(dtype) != stored:
             raise OptionError(f"{self.path} holds {stored}, not {np.dtype(dtype)}: leave the dtype out")
         if dtype is None and stored is None:
@@ -65,6 +68,10 @@ class FlatFile:
     def _recorded_dtype(self) -> np.dtype | None:
         self.manifest = flat_manifest(self.path)
         return np.dtype(self.manifest.dtype) if self.manifest else None
+
+    def _has_npy_header(self) -> bool:
+        magic = np.lib.format.MAGIC_PREFIX
+        return self._source.read(0, min(len(magic), self._source.size)).tobytes() == magic
 
     def _read_npy_header(self) -> np.dtype:
         try:

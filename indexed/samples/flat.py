@@ -14,7 +14,7 @@ from indexed.storage.atomic import StrPath
 class FlatDataset:
     """A flat .bin or an .npy as int64 windows of `seq_length` ids, one every `stride`, for a DataLoader.
 
-    By default the windows adjoin, and an array's are its rows. `dtype` is for a .bin without a manifest.
+    By default the windows adjoin, and an array's are its rows. `dtype` is for bare ids without a manifest.
     """
 
     def __init__(

@@ -11,6 +11,7 @@ import pytest
 
 import indexed
 from indexed.cli.main import main
+from indexed.errors import OptionError
 from indexed.format.manifest import read_manifest
 from tests import models
 from tests.commands import pair_bytes, write_jsonl
@@ -222,3 +223,18 @@ def test_the_hub_commit_is_recorded(type):
     assert (recorded.requested_revision, recorded.revision) == ("main", commit)
     indexed.convert("a.bin", "b", to="npy", seq_length=8)
     assert json.loads(Path("b/meta.json").read_text())["tokenizer_revision"] == commit
+
+
+def test_a_header_is_told_by_content_and_not_by_name():
+    tokens = np.array([70_000, 1, 0, 2, 3, 0], np.uint32)
+    tokens.tofile("dolma.npy")
+    np.save("saved.npy", tokens)
+    os.rename("saved.npy", "saved.bin")
+    for name in ("dolma.npy", "saved.bin"):
+        assert indexed.FlatDataset(name, seq_length=2, dtype="uint32")[0].tolist()[:2] == [70_000, 1]
+        indexed.convert(name, "out", to="indexed", dtype="uint32", eod=0, force=True)
+        assert [item.tolist() for item in indexed.MMapIndexedDataset("out")[:]] == tokens.reshape(
+            2, 3
+        ).tolist()
+    with pytest.raises(OptionError, match="give its dtype"):
+        indexed.FlatDataset("dolma.npy", seq_length=2)
