@@ -15,7 +15,7 @@ CONNECT_SECONDS = 60.0
 _TRIAL = "import ray, sys; ray.init(sys.argv[1], logging_level='ERROR')"
 
 
-def _try_address(address: str) -> None:
+def _try_address(address: str, named: str) -> None:
     """Ray retries a wrong address for many minutes. A trial in another process can be cut short."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
@@ -33,7 +33,7 @@ def _try_address(address: str) -> None:
     except (OSError, ValueError) as error:
         cause = str(error)
     raise OptionError(
-        f"cannot join a Ray cluster at `ray_address={address!r}` ({cause}). "
+        f"cannot join a Ray cluster at {named} ({cause}). "
         "Give the HOST:PORT that `ray start --head` printed, and run this on one of the cluster's nodes"
     )
 
@@ -46,10 +46,14 @@ def connect(address: str | None, workers: int | None) -> bool:
         return False
     # Ray would print its workers' lines to stdout, where a script may be reading ours.
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if address in (None, "local"):
+    named = f"`ray_address={address!r}`"
+    if address is None:  # `ray job submit` names its cluster this way.
+        address = os.environ.get("RAY_ADDRESS") or "local"
+        named = f"RAY_ADDRESS={address}"
+    if address == "local":
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         ray.init("local", num_cpus=worker_count(workers), include_dashboard=False, **quiet)
     else:
-        _try_address(str(address))
+        _try_address(address, named)
         ray.init(address, **quiet)
     return True

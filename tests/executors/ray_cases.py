@@ -10,15 +10,19 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import h5py
+import numpy as np
 import pytest
 import ray
 from ray.cluster_utils import Cluster
 
 import indexed
+from indexed import retro
 from indexed.errors import InputError, MissingFileError, OptionError, WorkerError
 from indexed.executors.ray_executor import RayExecutor
 from indexed.pipeline.part_worker import PartTask
 from indexed.pipeline.worker import UnitFileSink
+from indexed.retro.blocks import Blocks
 from tests.commands import pair_bytes, run, wait_until, write_jsonl
 from tests.executors.test_local import task_of
 from tests.loopback import require_isolation
@@ -157,6 +161,37 @@ def test_in_a_pool_units_pass_a_slow_one_and_fail_alone(nodes, tmp_path):
             assert isinstance(outcome.error, InputError) if number == 3 else outcome.result == -number
         (tmp_path / "go").touch()
         assert wait_until(lambda: pool.wait(0.1)) == (0, 0, None)
+
+
+def test_retro_makes_all_its_blocks_on_the_nodes(nodes, corpus, tmp_path, monkeypatch):
+    def embed(texts):
+        return [np.random.default_rng(list(text.encode())).integers(0, 999, 8) for text in texts]
+
+    def blocks_built(name, **options):
+        sizes = {
+            "seq_length": 32,
+            "chunk_length": 8,
+            "split": "1,0,0",
+            "block_size": 150,
+            "train_samples": 50,
+        }
+        project = retro.Project(tmp_path / name, data, bert_tokenizer="bytes", **sizes)
+        keep = {"index_delete_training_embeddings": False, "index_delete_added_codes": False}
+        retro.build(project, embedder=embed, index_str="IVF4,Flat", **keep, **options)
+        return {
+            (str(path.relative_to(project.folder)), name): array[()].tolist()
+            for path in project.folder.rglob("*.hdf5")
+            for name, array in h5py.File(path).items()
+        }
+
+    indexed.preprocess(
+        corpus, tmp_path / "o", tokenizer="bytes", append_eod=True, max_documents=100, workers=1
+    )
+    data = str(tmp_path / "o_text_document")
+    local = blocks_built("local", workers=1)
+    assert {"chunks_valid", "data", "neighbors"} <= {name for _, name in local}
+    monkeypatch.setattr(Blocks, "write", lambda *_: pytest.fail("the driver made a block"))
+    assert blocks_built("ray", executor="ray") == local
 
 
 def test_a_killed_driver_resumes(cluster, nodes, corpus, expected, tmp_path, small_units):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from indexed.errors import MissingDependencyError, OptionError, WorkerError
+from indexed.executors import ray_connection
 from indexed.executors.choice import choose_executor
 from indexed.format.manifest import Block
 from indexed.pipeline.worker import UnitFileSink
@@ -50,3 +51,23 @@ def test_parts_are_joined_in_order_and_checked(tmp_path):
         sink.collect(abandoned)
     with pytest.raises(WorkerError, match="must share that folder"):
         sink.collect(first)
+
+
+@pytest.mark.parametrize(
+    ("given", "variable", "joined"),
+    [
+        (None, "head:1", "head:1"),
+        ("own:2", "head:1", "own:2"),
+        ("local", "head:1", "local"),
+        (None, "", "local"),
+    ],
+)
+def test_the_address_of_a_submitted_job_is_used(monkeypatch, given, variable, joined):
+    calls = []
+    ray = SimpleNamespace(is_initialized=lambda: False, init=lambda address, **_: calls.append(address))
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(ray_connection, "_try_address", lambda *_: None)
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    ray_connection.connect(given, 1)
+    assert calls == [joined]
