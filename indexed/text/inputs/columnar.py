@@ -3,22 +3,33 @@
 A worker reads small row groups itself. A large one is streamed by the planner and dealt out in slices.
 """
 
+import logging
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from indexed.errors import InputError, MissingDependencyError
 from indexed.text.inputs.as_bytes import table_records
+from indexed.text.inputs.column_types import row_bytes, with_plain_strings
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.records import RECORD_OVERHEAD, BadRecord, Records, Span, listed
 from indexed.text.inputs.sources import Source
 from indexed.text.inputs.streams import open_stored
 from indexed.text.inputs.values import checked
 
+log = logging.getLogger(__name__)
+
 COLUMNAR = ("parquet", "arrow")
 _BATCH_ROWS = 1024
+_DICTIONARY_BATCH_ROWS = 1 << 16  # Each batch costs a copy of the dictionary.
+_DICTIONARY_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
+_PACKING_BYTES = 1 << 12  # Room for an Arrow stream's headers.
+_STREAMING = {"buffer_size": 1 << 20, "pre_buffer": False}
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -41,7 +52,9 @@ def _opened(source: Source) -> Iterator[tuple[Any, Any]]:
         try:
             yield pyarrow, file
         except (pyarrow.ArrowException, OSError) as error:
-            raise InputError(f"{source.label} is cut short or is not {source.format}: {error}") from error
+            raise InputError(
+                f"{source.label} is cut short, damaged or not {source.format}: {error}"
+            ) from error
 
 
 def _paths(fields: Iterable[Any], above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
@@ -79,9 +92,10 @@ def _dealt(
     source: Source, batches: Iterable[tuple[Any, int]], position: int, size: int, start: int, stop: int | None
 ) -> Iterator[TableUnit]:
     """Units for batches whose first row is at `position`. Each batch comes with the file's bytes done."""
-    from pyarrow import BufferOutputStream, ipc
 
     def unit() -> TableUnit:
+        from pyarrow import BufferOutputStream, ipc
+
         sink = BufferOutputStream()
         with ipc.new_stream(sink, held[0].schema) as writer:
             for piece in held:
@@ -93,12 +107,17 @@ def _dealt(
     held: list[Any] = []
     first, weight, done = max(start, position), 0, 0
     for batch, done in batches:  # noqa: B007
-        row_bytes = batch.nbytes // max(len(batch), 1) + RECORD_OVERHEAD
         at, end = max(start - position, 0), len(batch) if stop is None else min(stop - position, len(batch))
+        if at < end:
+            edges = np.r_[0, np.cumsum(sum(map(row_bytes, batch.columns)) + RECORD_OVERHEAD)]
         while at < end:
-            count = min((size - weight) // row_bytes + 1, end - at)
-            held.append(batch.slice(at, count))
-            at, weight = at + count, weight + count * row_bytes
+            until = min(int(edges.searchsorted(edges[at] + size - weight)), end)
+            piece = with_plain_strings(batch.slice(at, until - at))
+            if held and piece.schema != held[0].schema:  # Joined streams may differ in their types.
+                yield unit()
+                held, first, weight = [], position + at, 0
+            held.append(piece)
+            at, weight = until, weight + int(edges[until] - edges[at])
             if weight >= size:
                 yield unit()
                 held, first, weight = [], position + at, 0
@@ -109,25 +128,46 @@ def _dealt(
         yield unit()
 
 
+def _parquet_file(arrow: Any, file: Any, **options: Any) -> Any:
+    return arrow.parquet.ParquetFile(file, page_checksum_verification=True, **options)
+
+
 def _parquet_units(
     source: Source, options: ReadOptions, size: int, start: int, stop: int | None
 ) -> Iterator[TableUnit]:
     with _opened(source) as (arrow, file):
-        parquet = arrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        parquet = _parquet_file(arrow, file, **_STREAMING)
         paths, meta = _key_paths(source, parquet.schema_arrow, options.keys), parquet.metadata
         below = tuple(f"{key}." for key in options.keys)
         leaves = [n for n in range(meta.num_columns) if f"{meta.schema.column(n).path}.".startswith(below)]
         stop = meta.num_rows if stop is None else stop
 
+        texts = [path for n in leaves if (path := meta.schema.column(n).path) in options.keys]
+
+        def are_dictionaries(reader: Any) -> list[bool]:
+            kinds = _picked(reader.schema_arrow.empty_table(), paths).schema.types
+            return list(map(arrow.types.is_dictionary, kinds))
+
         def done(row: int) -> int:
             return (source.size or 0) * row // meta.num_rows
 
-        def streamed(number: int, row: int, rows: int) -> Iterator[tuple[Any, int]]:
-            for batch in parquet.iter_batches(rows, [number], list(options.keys), use_threads=False):
+        def streamed(number: int, row: int, stored: int, encodings: set[str]) -> Iterator[tuple[Any, int]]:
+            reader, count = parquet, meta.row_group(number).num_rows
+            # As a dictionary a group stays small, however its texts repeat. Arrow cannot read deltas so.
+            if stored <= 2 * size and not any(name.startswith("DELTA") for name in encodings):
+                reader = _parquet_file(arrow, file, metadata=meta, read_dictionary=texts, **_STREAMING)
+            if all(are_dictionaries(reader)):
+                rows = _DICTIONARY_BATCH_ROWS
+            else:
+                rows = min(size * count // stored + 1, _BATCH_ROWS)
+            for batch in reader.iter_batches(rows, [number], list(options.keys), use_threads=False):
                 row += len(batch)
                 yield _picked(batch, paths), done(row)
 
         end, weight, run = 0, 0, None  # `run` gathers small groups into one unit.
+        # The footer does not say how large repeated texts become. So a group that may have some is streamed,
+        # unless it stores about as much for each row as an earlier one that turned out to have few.
+        trusted_row_bytes = math.inf
         for number in range(meta.num_row_groups):
             group = meta.row_group(number)
             first, end = end, end + group.num_rows
@@ -135,7 +175,12 @@ def _parquet_units(
                 continue
             stored = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
             stored += group.num_rows * RECORD_OVERHEAD
-            is_whole = start <= first and end <= stop and stored <= 2 * size
+            encodings = {name for leaf in leaves for name in group.column(leaf).encodings}
+            may_grow = "DELTA_BYTE_ARRAY" in encodings or (
+                bool(encodings & _DICTIONARY_ENCODINGS) and stored / group.num_rows < trusted_row_bytes
+            )
+            is_inside = start <= first and end <= stop
+            is_whole = is_inside and stored <= 2 * size and not may_grow
             if run and (not is_whole or weight + stored > size):
                 yield run
                 run, weight = None, 0
@@ -143,32 +188,41 @@ def _parquet_units(
                 groups = range(run.groups.start if run else number, number + 1)
                 run = TableUnit(source, run.start if run else first, end, done(end), groups)
                 weight += stored
-            else:
-                rows = min(size * group.num_rows // stored + 1, _BATCH_ROWS)
-                yield from _dealt(source, streamed(number, first, rows), first, size, start, stop)
+                continue
+            plain = 0
+            for unit in _dealt(source, streamed(number, first, stored, encodings), first, size, start, stop):
+                plain += len(unit.packed or b"")
+                yield unit
+            # A column of dictionary type stores all its texts in each group, so its size tells nothing.
+            if is_inside and plain <= 2 * stored + _PACKING_BYTES and not any(are_dictionaries(parquet)):
+                trusted_row_bytes = min(trusted_row_bytes, stored / group.num_rows / 2)
         if run:
             yield run
 
 
 def _arrow_batches(source: Source, options: ReadOptions) -> Iterator[tuple[Any, int]]:
     with _opened(source) as (arrow, file):
-        has_footer = file.read(6) == b"ARROW1"
-        file.seek(max((source.size or 0) - len(_END_OF_STREAM), 0))
-        if not has_footer and file.read() != _END_OF_STREAM:
-            raise InputError(f"{source.label} is cut short or is not arrow: it has no end mark")
+        has_footer, start, size = file.read(6) == b"ARROW1", 0, source.size or 0
 
         def reader(fields: list[int] | None) -> Any:
-            file.seek(0)
+            file.seek(start)
             only = arrow.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
             return (arrow.ipc.open_file if has_footer else arrow.ipc.open_stream)(file, options=only)
 
-        schema = reader(None).schema
-        paths = _key_paths(source, schema, options.keys)
-        batches = reader(sorted({schema.get_field_index(path[0]) for path in paths}))
-        if has_footer:
-            batches = map(batches.get_batch, range(batches.num_record_batches))
-        for batch in batches:
-            yield _picked(batch, paths), file.tell()
+        while True:
+            schema = reader(None).schema
+            paths = _key_paths(source, schema, options.keys)
+            batches = reader(sorted({schema.get_field_index(path[0]) for path in paths}))
+            if has_footer:
+                batches = map(batches.get_batch, range(batches.num_record_batches))
+            for batch in batches:
+                yield _picked(batch, paths), file.tell()
+            # Streams that were joined with `cat` follow each other.
+            if has_footer or (start := file.tell()) >= size:
+                break
+        file.seek(max(size - len(_END_OF_STREAM), 0))
+        if not has_footer and file.read() != _END_OF_STREAM:
+            log.warning("%s has no end mark. It is read to its end, but may lack batches.", source.label)
 
 
 def count_rows(source: Source, options: ReadOptions) -> int:
@@ -211,10 +265,11 @@ class TableReader:
 
             return ipc.open_stream(unit.packed).read_all()
         with _opened(unit.source) as (arrow, file):
-            parquet = arrow.parquet.ParquetFile(file, metadata=self._footer.get(unit.source))
+            parquet = _parquet_file(arrow, file, metadata=self._footer.get(unit.source))
             self._footer = {unit.source: parquet.metadata}
             table = parquet.read_row_groups(unit.groups, list(self._options.keys), use_threads=False)
-            return _picked(table, _key_paths(unit.source, parquet.schema_arrow, self._options.keys))
+            paths = _key_paths(unit.source, parquet.schema_arrow, self._options.keys)
+            return with_plain_strings(_picked(table, paths))
 
     def __call__(self, unit: TableUnit) -> Records:
         table, options = self._table(unit), self._options
