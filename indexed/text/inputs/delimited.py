@@ -1,13 +1,16 @@
 """Finds the records of CSV and TSV."""
 
 import csv
+import logging
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.records import BadRecord, BrokenFile, Row, listed, too_long
+
+log = logging.getLogger(__name__)
 
 _DELIMITERS = {",": "','", ";": "';'", "\t": "'tab'", "|": "'|'"}
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
@@ -21,11 +24,74 @@ def _lines(text: IO[str], limit: int) -> Iterator[str]:
         yield line
 
 
+class _Layout(NamedTuple):
+    delimiter: str
+    skipped: int  # The lines above the header.
+
+
+def _columns(names: list[str], key: str) -> list[int]:
+    """Those with this very name, or else those that have it in other capitals."""
+    exact = [number for number, name in enumerate(names) if name == key]
+    return exact or [number for number, name in enumerate(names) if name.casefold() == key.casefold()]
+
+
+def _loose_rows(lines: list[str], delimiter: str) -> list[list[str]]:
+    """The rows that are not empty, of lines that may have another delimiter or end inside quotes."""
+    rows = (
+        [cell.strip() for cell in row]
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    )
+    return list(filter(any, rows))
+
+
+def _is_under_title(above: list[list[str]], names: list[str], below: list[list[str]]) -> bool:
+    """Whether `names` is a header, and not a row of data that happens to hold a column's name."""
+    is_widest = not any(cell for row in above for cell in row[len(names) - 1 :])
+    fitting = sum(len(row) == len(names) for row in below)
+    return is_widest and 2 * fitting > len(below) and not any(map(str.isdecimal, names))
+
+
+def _layouts(head: list[str], options: ReadOptions, stated: _Layout, others: list[str]) -> list[_Layout]:
+    """The readings in which the header has every key. `others` are the other delimiters to try."""
+    found = []
+    for delimiter in dict.fromkeys([stated.delimiter, *others]):
+        above: list[list[str]] = []
+        for number in range(stated.skipped, len(head)):
+            for names in _loose_rows([head[number]], delimiter):
+                has_keys = all(_columns(names, key) for key in options.keys)
+                if has_keys and not above and delimiter == stated.delimiter:
+                    return [stated]
+                below = _loose_rows(head[number + 1 :], delimiter) if has_keys else []
+                if has_keys and len(names) > 1 and (not above or _is_under_title(above, names, below)):
+                    found.append(_Layout(delimiter, number))
+                above.append(names)
+            if above and options.csv_skip_rows:  # The user has said where the header is.
+                break
+    return found
+
+
+def _layout(head: list[str], options: ReadOptions, delimiter: str) -> _Layout:
+    """What the options or a `sep=` line state, unless it lacks a column that just one other reading has."""
+    given, skipped = options.csv_delimiter, options.csv_skip_rows
+    if head and (declared := _SEPARATOR_LINE.fullmatch(head[0])):
+        given, skipped = given or declared[1], max(skipped, 1)
+    stated = _Layout(given or delimiter, skipped)
+    try:
+        found = _layouts(head, options, stated, [] if given else list(_DELIMITERS))
+    except csv.Error:  # The real reading names the fault and its line.
+        return stated
+    if len(found) != 1 or found[0] == stated:
+        return stated
+    log.info("The header is line %d, and the delimiter %r.", found[0].skipped + 1, found[0].delimiter)
+    return found[0]
+
+
 def _remedy(head: list[str], keys: tuple[str, ...], delimiter: str, header_line: int) -> str:
     """Looks for the header further down, and with other delimiters."""
     for number, line in enumerate(head):
         for other in dict.fromkeys([delimiter, *_DELIMITERS]):
-            if set(keys) <= {name.strip().strip('"') for name in line.split(other)}:
+            names = [name.strip().strip('"') for name in line.split(other)]
+            if all(_columns(names, key) for key in keys):
                 causes, options = [], []
                 if other != delimiter:
                     causes.append(f"the delimiter seems to be {_DELIMITERS[other]}")
@@ -70,11 +136,9 @@ def _cells(
 
 def delimited_rows(text: IO[str], options: ReadOptions, *, delimiter: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), min(options.max_record_bytes, 2**31 - 1)))
-    lines, skipped = _lines(text, options.max_record_bytes), options.csv_skip_rows
+    lines = _lines(text, options.max_record_bytes)
     head = list(islice(lines, _HEAD_LINES))
-    if head and (declared := _SEPARATOR_LINE.fullmatch(head[0])):
-        delimiter, skipped = declared[1], max(skipped, 1)
-    delimiter = options.csv_delimiter or delimiter
+    delimiter, skipped = _layout(head, options, delimiter)
     quoted, padded = options.csv_quoting != "none", _is_padded(head[skipped:], delimiter)
     rows = _cells(islice(chain(head, lines), skipped, None), delimiter, skipped, quoted=quoted, padded=padded)
     try:
@@ -85,13 +149,14 @@ def delimited_rows(text: IO[str], options: ReadOptions, *, delimiter: str) -> It
         remedy = _remedy(head, options.keys, delimiter, error.line)
         raise BrokenFile(error.line, remedy if "`csv_" in remedy else error.cause) from None
     names = [name.strip() for name in header]
+    wanted = []
     for key in options.keys:
-        if key not in names:
+        if not (columns := _columns(names, key)):
             remedy = _remedy(head, options.keys, delimiter, line)
             raise BrokenFile(line, f"no column {key!r}; the columns are {listed(names)}; {remedy}")
-        if names.count(key) > 1:
-            raise BrokenFile(line, f"{names.count(key)} columns are named {key!r}: rename all but one")
-    wanted = [names.index(key) for key in options.keys]
+        if len(columns) > 1:
+            raise BrokenFile(line, f"{len(columns)} columns are named {key!r}: rename all but one")
+        wanted += columns
     for line, cells in rows:
         if len(cells) != len(names):
             cause = (

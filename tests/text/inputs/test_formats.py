@@ -60,7 +60,7 @@ def test_shards_cover_the_file(tmp_path, name):
 @pytest.mark.parametrize("name", NAMES[1:])
 def test_a_cut_file_is_named_and_nothing_is_published(tmp_path, name):
     path = write(tmp_path / name)
-    path.write_bytes(path.read_bytes()[:-8])
+    path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match=rf"{name}.*cut short"):
         indexed.preprocess(path, tmp_path / "o", tokenizer="bytes", workers=1, on_error="skip")
     assert not list(tmp_path.glob("o_*"))
@@ -108,10 +108,18 @@ def test_nested_keys_and_raw_values(tmp_path, name, group):
         ('id, text\n1,"a,b"\n2, c\n', {}, None),
         ("sep=;\nid;text\n1;a,b\n2;c\n", {}, None),
         ('id,text\n1,"a,b"\n\ufeffid,text\n2,c\n', {}, None),
-        ("id;text\n1;a,b\n2;c\n", {"csv_delimiter": ";"}, "give `csv_delimiter=';'`"),
-        ('"id";"text"\n1;a,b\n2;c\n', {"csv_delimiter": ";"}, "give `csv_delimiter=';'`"),
-        ('Export,\n\nid,text\n1,"a,b"\n2,c\n', {"csv_skip_rows": 2}, "line 3: give `csv_skip_rows=2`"),
-        ('id|text\n"1|a,b\n2|c\n', {"csv_delimiter": "|", "csv_quoting": "none"}, "`csv_delimiter='|'`"),
+        ("id;text\n1;a,b\n2;c\n", {}, None),
+        ('"id";"text"\n1;a,b\n2;c\n', {}, None),
+        ("id\ttext\n1\ta,b\n2\tc\n", {}, None),
+        ('ID,Text\n1,"a,b"\n2,c\n', {}, None),
+        ('TEXT\n"a,b"\nc\n', {}, None),
+        ('Text,text\n1,"a,b"\n2,c\n', {}, None),
+        ('Export,\n\nid,text\n1,"a,b"\n2,c\n', {}, None),
+        ("Export, May\nID;Text\n1;a,b\nID;Text\n2;c\n", {}, None),
+        ('Export\ntext\n"a,b"\nc\n', {"csv_skip_rows": 1}, "line 2: give `csv_skip_rows=1`"),
+        ('by,me\nid,text\n1,"a,b"\n2,c\n', {"csv_skip_rows": 1}, "line 2: give `csv_skip_rows=1`"),
+        ("text;x|text\n1|a,b\n2|c\n", {"csv_delimiter": "|"}, "give `csv_delimiter="),
+        ('id|text\n"1|a,b\n2|c\n', {"csv_quoting": "none"}, "`csv_quoting='none'`"),
     ],
 )
 def test_csv_as_spreadsheets_save_it(tmp_path, data, options, cause):
@@ -120,6 +128,24 @@ def test_csv_as_spreadsheets_save_it(tmp_path, data, options, cause):
     if cause:
         with pytest.raises(InputError, match=re.escape(cause)):
             read(path)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        ("kind,body\ntext,a\nimage,b\n", {}),
+        (",kind\nx,text\ny,image\n", {}),
+        ("kind\n1,text\n2,image\n", {}),
+        ("id,body\n1,a;text;b\n2,c\n", {}),
+        ("Text,TEXT\na,b\n", {}),
+        ("id;text\n1;a\n", {"csv_delimiter": ","}),
+        ("Export\nMay\nid,text\n1,a\n", {"csv_skip_rows": 1}),
+    ],
+)
+def test_a_header_is_not_guessed_from_data_or_against_the_options(tmp_path, data, options):
+    (path := tmp_path / "a.csv").write_text(data)
+    with pytest.raises(InputError, match=r"a\.csv:\d: .*column.* 'text'"):
+        read(path, **options)
 
 
 def test_an_unquoted_delimiter_does_not_shorten_a_text(tmp_path):
