@@ -57,6 +57,25 @@ def _own_format(builder: Any, files: list[str]) -> str | None:
     return "jsonl" if is_json and all(split_endings(file)[1] == "jsonl" for file in files) else None
 
 
+def _cached(
+    name: str, split: str | None, builder: Any, revision: str | None
+) -> tuple[list[Source], DatasetPin]:
+    """Offline, `datasets` gives the latest copy that it has prepared, whichever revision is asked for."""
+    commit = Path(builder.cache_dir).name
+    if revision not in (None, commit):
+        raise OptionError(
+            f"the hub is set offline, and the cached copy of {name} is of commit {commit}, not {revision}: "
+            "give that as `dataset_revision`, or go online"
+        )
+    split = _chosen(name, split, builder.info.splits)
+    return _prepared(builder, split), DatasetPin(name, builder.config.name, split, commit)
+
+
+def _prepared(builder: Any, split: str) -> list[Source]:
+    builder.download_and_prepare()
+    return [Source.of(file["filename"], "arrow") for file in builder.as_dataset(split).cache_files]
+
+
 def _loaded(
     name: str, split: str | None, config: str | None, revision: str | None
 ) -> tuple[list[Source], DatasetPin]:
@@ -65,6 +84,8 @@ def _loaded(
     except ImportError as error:
         raise MissingDependencyError.of("datasets", f"Reading hf:{name}") from error
     if not os.path.isdir(name):
+        if datasets.config.HF_HUB_OFFLINE:
+            return _cached(name, split, datasets.load_dataset_builder(name, config), revision)
         from huggingface_hub import HfApi
 
         revision = HfApi().dataset_info(name, revision=revision).sha
@@ -74,8 +95,7 @@ def _loaded(
     if own := _own_format(builder, files):
         sources = [replace(Source.of(file, own), format_was_given=False) for file in files]
     else:
-        builder.download_and_prepare()
-        sources = [Source.of(file["filename"], "arrow") for file in builder.as_dataset(split).cache_files]
+        sources = _prepared(builder, split)
     return sources, DatasetPin(name, builder.config.name, split, revision)
 
 

@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from indexed.errors import IndexedError, InputError, MissingDependencyError, MissingFileError
+from indexed.text.inputs.web import Download, web_options
 
 _VERSION_FIELDS = ("ETag", "etag", "blob_id", "generation", "mtime", "LastModified", "Last-Modified")
+_BLOCK_BYTES = 1 << 25
+_HUB_COMMIT = re.compile(r"hf://[^@]+@[0-9a-f]{40}/")
 
 
 def is_url(name: str) -> bool:
@@ -43,8 +46,9 @@ def naming_failures(url: str) -> Iterator[None]:
 def _locate(url: str) -> tuple[Any, str]:
     from fsspec.core import url_to_fs
 
-    # A web server must send the stored bytes.
-    options = {"headers": {"Accept-Encoding": "identity"}} if is_web(url) else {}
+    options = web_options() if is_web(url) else {}
+    if container := re.search(r"::(https?)://", url):
+        options = {container[1]: web_options()}
     system, path = url_to_fs(url, **options)
     return system, path
 
@@ -57,6 +61,8 @@ def _size_and_version(info: dict[str, Any]) -> tuple[int | None, str | None]:
 def describe(url: str) -> tuple[int | None, str | None]:
     with naming_failures(url):
         system, path = _locate(url)
+        if not _HUB_COMMIT.match(url):  # Any other file may have changed since its folder was listed.
+            system.invalidate_cache(path)
         return _size_and_version(system.info(path))
 
 
@@ -84,9 +90,16 @@ def listing(url: str) -> tuple[str | None, dict[str, tuple[int | None, str | Non
     return folder, {name: describe(name) for name in files} if is_web(url) else files
 
 
-def open_url(url: str, *, in_order: bool) -> Any:
+def open_url(url: str, *, in_order: bool, offset: int) -> Any:
     system, path = _locate(url)
     if not in_order:
         return system.open(path, "rb", cache_type="none")
-    # One request, since a web server need not serve ranges.
-    return system.open(path, "rb", block_size=0) if is_web(url) else system.open(path, "rb")
+    if is_web(url):
+        return Download(system, path, offset)
+    # The hub limits the number of requests. Its stream takes one, but cannot seek.
+    if url.startswith("hf://") and not offset:
+        return system.open(path, "rb", block_size=0)
+    file = system.open(path, "rb", block_size=_BLOCK_BYTES)
+    if offset:
+        file.seek(offset)
+    return file

@@ -6,6 +6,7 @@ import re
 from indexed.errors import InputError
 from indexed.text.inputs.sources import Source
 
+SIGNATURE_BYTES = 512
 _SIGNATURES = {
     (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "is UTF-32: give `encoding='utf-32'`",
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "is UTF-16: give `encoding='utf-16'`",
@@ -27,6 +28,8 @@ NOT_ONE_OBJECT_A_LINE = re.compile(rb'\s*(\[\s*[{\]]|\{[ \t]*[\r\n]+\s*")')
 
 def refuse_other_kind_of_file(source: Source, start: bytes) -> None:
     """These faults spoil every line, so skipping lines is no remedy."""
+    if start.startswith((b"ustar\0", b"ustar  \0"), 257):
+        raise InputError(f"{source.label} is a tar archive: unpack it, and give the folder")
     for signatures, cause in _SIGNATURES.items():
         if start.startswith(signatures):
             raise InputError(f"{source.label} {cause}")

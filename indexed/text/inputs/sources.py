@@ -21,8 +21,11 @@ FORMATS |= {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".arrow": "arro
 FORMAT_NAMES = sorted({*FORMATS.values(), "json"})
 STDIN = "/dev/stdin"
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".bz2": "bzip2"}
-_OUTPUT_ENDINGS = (".bin", ".idx", ".manifest", ".arrays", ".partial")
+COMPRESSIONS |= {".tgz": "gzip"}
+_OUTPUT_ENDINGS = (".bin", ".idx", ".manifest", ".origins", ".arrays", ".partial")
 _NPY_BUILD = {"train.npy", "val.npy", "meta.json"}
+# What Hugging Face and Kaggle put beside a dataset's files.
+_DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "dataset-metadata.json"}
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,17 @@ def files_under(folder: str) -> list[str]:
     return sorted(found)
 
 
+def _without_descriptions(files: list[str]) -> list[str]:
+    found = {path for path in files if os.path.basename(path) in _DESCRIPTIONS}
+    # Only beside one of those is this name sure to mean no data.
+    found |= {os.path.join(os.path.dirname(path), "state.json") for path in found}.intersection(files)
+    if found:
+        log.warning("Passing over %d file(s) that describe a dataset, such as %s.", len(found), min(found))
+    return [path for path in files if path not in found]
+
+
 def _folder_inputs(folder: str, files: list[str], input_format: str | None) -> list[str]:
+    files = _without_descriptions(files)
     if input_format is None:
         if unknown := [path for path in files if split_endings(path)[1] is None]:
             log.warning(

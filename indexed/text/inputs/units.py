@@ -14,7 +14,7 @@ from indexed.text.inputs.columnar import COLUMNAR, TableUnit, count_rows, table_
 from indexed.text.inputs.framed import FramedUnit, count_records, framed_units, is_framed
 from indexed.text.inputs.options import ReadOptions
 from indexed.text.inputs.records import Span
-from indexed.text.inputs.remote import is_web
+from indexed.text.inputs.remote import is_url
 from indexed.text.inputs.sources import Source
 from indexed.text.inputs.streams import open_stored, read_chunks
 
@@ -84,11 +84,12 @@ def _next_line_start(file: BinaryIO, position: int, limit: int) -> int | None:
 
 def _stream_units(source: Source, options: ReadOptions, size: int, start: int) -> Iterator[LineUnit]:
     held: list[bytes] = []  # The start of a line whose end has not come yet.
-    position = 0  # Of the first byte held.
+    # Of the first byte held. The byte before `start` tells whether a line starts there.
+    position = max(start - 1, 0) if _is_stored_as_text(source, options) else 0
     # While set, bytes are dropped up to the first line start at or after it.
     skip_to = start
     done = 0
-    for chunk, done in read_chunks(source, options.encoding, size):
+    for chunk, done in read_chunks(source, options.encoding, size, offset=position):
         if skip_to:
             data = b"".join([*held, chunk])
             passed = min(max(skip_to - 1 - position, 0), len(data))
@@ -113,9 +114,14 @@ def _stream_units(source: Source, options: ReadOptions, size: int, start: int) -
         yield LineUnit(source, position, position + len(data), done, Lines(data))
 
 
+def _is_stored_as_text(source: Source, options: ReadOptions) -> bool:
+    """Whether positions are offsets in the stored file."""
+    return source.size is not None and not source.compression and options.encoding == "utf-8"
+
+
 def _is_seekable(source: Source, options: ReadOptions) -> bool:
-    is_plain = source.size is not None and not source.compression and options.encoding == "utf-8"
-    return is_plain and not is_web(source.path)
+    """A remote file is streamed, since finding a unit's lines would take several requests."""
+    return _is_stored_as_text(source, options) and not is_url(source.path)
 
 
 def is_plain(source: Source, options: ReadOptions) -> bool:
@@ -142,7 +148,7 @@ def extent(source: Source, options: ReadOptions) -> int:
         return count_rows(source, options)
     if is_framed(source, options):
         return count_records(source, options)
-    if _is_seekable(source, options):
+    if _is_stored_as_text(source, options):
         return source.size or 0
     return sum(len(chunk) for chunk, _ in read_chunks(source, options.encoding, 1 << 22))
 

@@ -13,6 +13,7 @@ NAMES = [
     ".DS_Store",
     "._b.jsonl",
     "o.bin",
+    "o.origins",
     "o.partial/lock",
 ]
 
@@ -64,6 +65,16 @@ def test_a_link_back_to_a_folder_repeats_nothing(folder):
 def test_a_file_named_twice_is_pointed_out(folder, caplog):
     assert names(["a.txt", "*.txt"]) == ["a.txt", "a.txt"]
     assert "named 2 times" in caplog.text
+
+
+@pytest.mark.parametrize("input_format", [None, "parquet"])
+def test_a_description_of_the_dataset_is_passed_over(tmp_path, caplog, input_format):
+    for name in ("a/0.parquet", "a/dataset_info.json", "a/state.json", "b/state.json"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    found = [source.path for source in find_sources(tmp_path, input_format)]
+    assert found == [str(tmp_path / "a/0.parquet"), str(tmp_path / "b/state.json")]
+    assert "dataset_info.json" in caplog.text
 
 
 def test_a_build_of_rows_is_no_input(tmp_path):
