@@ -58,9 +58,10 @@ class Download(io.RawIOBase):
     The bytes are as they were sent: `content_encoding` names the compression that the server declared.
     """
 
+    _file: Any = None
+
     def __init__(self, system: Any, url: str, offset: int) -> None:
         self._system, self._url, self._position = system, url, offset
-        self._file: Any = None
         self._request()
         self._version = _validator(self._file.r)
         self.content_encoding = self._file.r.headers.get("Content-Encoding", "").lower().removeprefix("x-")
