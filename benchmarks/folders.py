@@ -18,7 +18,7 @@ import indexed
 from benchmarks.harness import Row, Setting, best_seconds, duration, require_same_files, time_ratio
 from benchmarks.preprocess import megabytes, run_tool
 from indexed.executors.ray_connection import connect
-from indexed.text.inputs.streams import zstd
+from indexed.text.inputs.compression import zstd
 from tests.loopback import isolated, require_isolation
 
 FILES = 60

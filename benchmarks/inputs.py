@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import Row, Setting, best_seconds, require_same_files, time_ratio
 from benchmarks.preprocess import megabytes, run_tool
-from indexed.text.inputs.streams import zstd
+from indexed.text.inputs.compression import zstd
 
 # Each form's name, ending and limit.
 _FORMS = [

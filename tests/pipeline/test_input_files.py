@@ -10,7 +10,7 @@ import pytest
 import indexed
 from indexed.errors import InputError, OptionError
 from indexed.format.manifest import read_manifest, read_tables
-from indexed.text.inputs.streams import zstd
+from indexed.text.inputs.compression import zstd
 from tests.commands import stored_texts
 
 TEXTS = ["first", "naïve café", "tab\tand\nnewline", "", "last"] * 20

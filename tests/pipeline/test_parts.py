@@ -23,8 +23,8 @@ from indexed.pipeline.part_worker import Encode, Join
 from indexed.pipeline.parts import Lump, sources_to_deal
 from indexed.pipeline.worker import UnitEncoder
 from indexed.text.engines import EngineChoice, EngineMismatchError
+from indexed.text.inputs.compression import zstd
 from indexed.text.inputs.reader import UnitReader
-from indexed.text.inputs.streams import zstd
 from tests.commands import pair_bytes, stored_texts
 
 KEYS = ["text", "title"]
