@@ -71,8 +71,11 @@ def _share_row(job: str, parent: float, workers: float, *, at_most: float) -> Ro
 
 
 def _print_parent_seconds_under_ray(scratch: Path) -> None:
+    import ray
+
     require_isolation()
     connect("local", 2)
+    ray.put(0)  # Ray imports its serializers on first use, which is start-up too.
     seconds = [_parent_seconds(scratch / name, scratch / "ray" / "o", executor="ray") for name in _ENDINGS]
     print(json.dumps(seconds))
 

@@ -23,6 +23,8 @@ from indexed.text.inputs.units import is_plain
 # Where the input allows, a part has up to this many units, and each worker gets at least this many parts.
 _UNITS_IN_A_PART = 32
 _PARTS_PER_WORKER = 4
+# Each request to a cluster costs the parent milliseconds.
+_UNITS_IN_A_CLUSTERS_PART = 128
 # One parent decompresses enough for about this many workers that run the kernels.
 _WORKERS_FED_BY_PARENT = 8
 _NEAR_THE_SHORTEST = 1.25
@@ -183,12 +185,12 @@ def plan_parts(job: Job, executor: Executor) -> Plan:
     total = sum(weights)
     if not _gains_from_parts(job, executor, total):
         return Plan(job, [Stage(range(len(weights)), in_parts=False)], unit_bytes, {})
-    # A cluster may still be growing.
-    workers = executor.workers if executor.is_local else max(executor.count_workers(), _WORKERS_FED_BY_PARENT)
+    workers = executor.count_workers()
+    most_units = _UNITS_IN_A_PART if executor.is_local else _UNITS_IN_A_CLUSTERS_PART
     fair_share = total // (workers * _PARTS_PER_WORKER)
     # In steps of two, so that mending a file seldom moves the parts.
     part_bytes = unit_bytes
-    while part_bytes * 2 <= min(fair_share, unit_bytes * _UNITS_IN_A_PART):
+    while part_bytes * 2 <= min(fair_share, unit_bytes * most_units):
         part_bytes *= 2
     row_groups = {
         number: _row_groups(source)
@@ -201,6 +203,8 @@ def plan_parts(job: Job, executor: Executor) -> Plan:
         for number, weight in enumerate(weights)
         if weight > part_bytes and not is_plain(job.sources[number], job.reading)
     ]
+    if not executor.is_local:
+        workers = max(workers, _WORKERS_FED_BY_PARENT)  # The cluster may still be growing.
     fed = workers if job.recipe.is_slow() else min(workers, _WORKERS_FED_BY_PARENT)
     dealt = sources_to_deal(lumps, total, workers=workers, fed=fed)
     stages = []

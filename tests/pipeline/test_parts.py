@@ -25,6 +25,7 @@ from indexed.pipeline.worker import UnitEncoder
 from indexed.text.engines import EngineChoice, EngineMismatchError
 from indexed.text.inputs.compression import zstd
 from indexed.text.inputs.reader import UnitReader
+from tests import models
 from tests.commands import pair_bytes, stored_texts
 
 KEYS = ["text", "title"]
@@ -135,6 +136,19 @@ def unit_by_unit(build, **options):
     build(executor := Shuffling(workers=1), "whole/o", force=True, **options)
     assert not executor.submitted
     return result("whole")
+
+
+def before_encoding(patch, hook):
+    """Have the workers call `hook` with each batch of texts."""
+
+    class Hooked(EngineChoice):
+        def start(self, **options):
+            encoder = super().start(**options)
+            honest = encoder.encode
+            encoder.encode = lambda texts, *dtype: hook(texts) or honest(texts, *dtype)
+            return encoder
+
+    patch.setattr("indexed.pipeline.preprocess.choose_engine", lambda tokenizer, _: Hooked(tokenizer))
 
 
 def stop_at(documents):
@@ -276,24 +290,32 @@ def test_tiny_files_that_are_encoded_together_keep_their_own_reports(build, monk
         build(Shuffling(), "other/o")
 
 
+def test_tiny_files_of_conversations_keep_their_masks(build, monkeypatch):
+    monkeypatch.setattr("indexed.pipeline.recipes.base.SLOW_UNIT_BYTES", 1 << 18)
+    monkeypatch.setattr("indexed.pipeline.recipes.base.FAST_UNIT_BYTES", 1 << 18)
+    for number in range(70):
+        record = {"q": "Why? " * number, "a": "<|im_end|>" if number == 50 else f"Because {number}."}
+        Path(f"in/{number:02}.jsonl").write_text(f"{json.dumps(record)}\n" * (number % 3))
+    options = {"tokenizer": models.folder(models.SMOL), "prompt_key": "q", "completion_key": "a"}
+    found = []
+    for many_files in (32, 1000):
+        monkeypatch.setattr("indexed.pipeline.parts._MANY_FILES", many_files)
+        executor = Shuffling(workers=1)
+        summary = build(executor, f"{many_files}/o", json_keys="text", engine="reference", **options)
+        assert bool(executor.submitted) == (many_files == 32)
+        found.append([(pair_bytes(each.prefix), read_manifest(each.prefix)) for each in summary.datasets])
+    assert found[0] == found[1] and found[0][0][1].totals.texts_with_special_tokens == 2
+
+
 @pytest.mark.parametrize("unit_bytes", [500, 1 << 18])
 def test_a_mismatch_of_engines_discards_every_part(build, monkeypatch, unit_bytes):
     monkeypatch.setattr("indexed.pipeline.recipes.base.SLOW_UNIT_BYTES", unit_bytes)
 
-    class Suspicious(EngineChoice):
-        def start(self, **options):
-            encoder = super().start(**options)
-            honest = encoder.encode
+    def suspect(texts):
+        if "f230" in texts:
+            raise EngineMismatchError("use the reference", texts.index("f230"))
 
-            def encode(texts, *dtype):
-                if "f230" in texts:
-                    raise EngineMismatchError("use the reference", texts.index("f230"))
-                return honest(texts, *dtype)
-
-            encoder.encode = encode
-            return encoder
-
-    monkeypatch.setattr("indexed.pipeline.preprocess.choose_engine", lambda each, _: Suspicious(each))
+    before_encoding(monkeypatch, suspect)
     write_compressed()
     with pytest.raises(indexed.errors.TokenizerError, match=r"02\.jsonl\.gz:31: use the reference"):
         build(LastFirst(), on_error="skip")
@@ -442,27 +464,18 @@ def test_a_part_that_changes_on_the_disk_is_refused_and_done_again(build, ending
 
 
 def test_processes_that_are_slow_or_die(build, tmp_path, monkeypatch):
-    class Faulty(EngineChoice):
-        def start(self, **options):
-            encoder = super().start(**options)
-            honest = encoder.encode
-
-            def encode(texts, *dtype):
-                if "f05" in texts:
-                    time.sleep(0.3)
-                if "f530" in texts and not (tmp_path / "died").exists():
-                    (tmp_path / "died").touch()
-                    os.kill(os.getpid(), signal.SIGKILL)
-                return honest(texts, *dtype)
-
-            encoder.encode = encode
-            return encoder
+    def dawdle_or_die(texts):
+        if "f05" in texts:
+            time.sleep(0.3)
+        if "f530" in texts and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
 
     write_compressed()
     monkeypatch.setattr("indexed.executors.cpus.usable_cpus", lambda: 4)
     options = {"tokenizer": "bytes", "json_keys": KEYS, "workers": 4}
     with monkeypatch.context() as patch:
-        patch.setattr("indexed.pipeline.preprocess.choose_engine", lambda each, _: Faulty(each))
+        before_encoding(patch, dawdle_or_die)
         with pytest.raises(WorkerError, match="was killed"):
             indexed.preprocess("in", "out/o", **options)
         seen = []
