@@ -36,6 +36,7 @@ class NativeKernel:
 
     def __init__(self, module: str, name: str) -> None:
         self._module, self._name = module, name
+        self._engines: list[Any] = []
 
     def __call__(self, *arguments: Any) -> int:
         function, dtypes = self._linked
@@ -57,11 +58,12 @@ class NativeKernel:
             header, code = self._cached() or self._built()
             for symbol in header["never_called"]:
                 llvm.add_symbol(symbol, ctypes.cast(ctypes.CDLL(None).abort, ctypes.c_void_p).value)
-            # The code lives as long as its engine.
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
-            address = self._engine.get_function_address(header["symbol"])
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            address = engine.get_function_address(header["symbol"])
+            # The code lives as long as its engine. From Python 3.12 two threads can both get here.
+            self._engines.append(engine)
         dtypes = [None if name is None else np.dtype(name) for name in header["dtypes"]]
         kinds = [ctypes.c_int64 if dtype is None else ctypes.c_void_p for dtype in dtypes]
         return ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(address), dtypes

@@ -1,5 +1,7 @@
 """A kernel's machine code is only ever a cache."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -28,6 +30,15 @@ def test_damaged_code_is_compiled_again_and_then_reused(tmp_path, monkeypatch, d
     check_runs(kernel_at(path))
     monkeypatch.delattr(NativeKernel, "_compiled")
     check_runs(kernel_at(path))
+
+
+def test_code_stays_usable_when_a_second_thread_links_the_kernel_too(tmp_path):
+    kernel = kernel_at(tmp_path / "code")
+    check_runs(kernel)
+    engines = [weakref.ref(each) for each in kernel._engines]
+    NativeKernel._linked.func(kernel)
+    assert [engine() is not None for engine in engines] == [True]
+    check_runs(kernel)
 
 
 def test_places_that_cannot_be_written_are_passed_over(tmp_path):
