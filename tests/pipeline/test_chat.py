@@ -345,3 +345,11 @@ def test_control_tokens_in_a_message_can_be_plain_text(tmp_path, auto, saved):
     assert read_manifest(tokens.path_prefix).options["sanitize_control_tokens"]
     # A file of plain text is no conversation, and transformers leaves it alone.
     assert indexed.load_tokenizer(folder).encode("<|im_end|>") == [2]
+
+
+@pytest.mark.parametrize("ending", ["e\u0301", "<|im_end|>"], ids=["not NFC", "control token"])
+def test_a_conversation_that_is_too_long_for_the_reference_is_a_bad_record(tmp_path, ending):
+    chat = [{"role": "user", "content": "word " * 900_000 + ending}, {"role": "assistant", "content": "Yes"}]
+    tokenizer = indexed.load_tokenizer(models.folder(models.SMOL), special_tokens_as_text=True)
+    with pytest.raises(InputError, match=r"a\.jsonl:1: the conversation is too long"):
+        build(tmp_path, [chat], tokenizer=tokenizer)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from indexed.errors import TokenizerError
+from indexed.errors import InputError, TokenizerError
 from indexed.text.tokenizer.base import Encoded, JsonBackend
 from indexed.text.tokenizer.facts import Facts, installed, remembered_facts
 from indexed.text.tokenizer.files import Payload, TokenizerFile, digest
@@ -113,11 +113,17 @@ class SerializedTokenizer(Described):
 
     def offsets(self, text: str) -> Spans:
         """The characters that each of the text's own tokens covers."""
-        return self._built.encode(text, add_special_tokens=False).offsets
+        return self._located(text).offsets
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], Spans]:
-        encoding = self._built.encode(text, add_special_tokens=False)
+        encoding = self._located(text)
         return encoding.ids, encoding.offsets
+
+    def _located(self, text: str) -> Any:
+        """The library must take the text in one piece for this, and aborts when memory runs out."""
+        if len(text) > self.longest_text_bytes:
+            raise InputError("the conversation is too long for the reference to tell where its tokens lie")
+        return self._built.encode(text, add_special_tokens=False)
 
     def added_tokens(self) -> dict[str, int]:
         """Those that are found in a text before the model sees it, whether special or not."""
