@@ -3,7 +3,7 @@
 import json
 import sys
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -65,7 +65,7 @@ class LiveTokenizer(Described):
 
 
 def from_pretrained(request: Request, *, add_special_tokens: bool) -> Reference:
-    name, fresh, content, commit = request.name, None, {}, None
+    name, fresh, content, commit, snapshot = request.name, None, {}, None, None
     if Path(name).is_dir():
         request = replace(request, name=str(Path(name).absolute()))
         content = _folder_digests(Path(name))
@@ -88,7 +88,12 @@ def from_pretrained(request: Request, *, add_special_tokens: bool) -> Reference:
         facts = fresh | {"payload": Payload.in_memory(fresh.get("payload", b""))}
     else:
         key = [installed("transformers"), bool(find_spec("mistral_common")), asdict(request), content, files]
-        facts = remembered_facts(name, "tokenizers", key, lambda: fresh or _examine(request))
+        examined = cache(lambda: fresh or _examine(request))
+        # Offline, AutoTokenizer makes do with part of a commit, and the rest may arrive later.
+        present = _downloaded_files(snapshot)
+        facts = remembered_facts(name, "tokenizers", [key, present], examined)
+        if (completed := _downloaded_files(snapshot)) != present:  # Online, it has just fetched the rest.
+            facts = remembered_facts(name, "tokenizers", [key, completed], examined)
 
     tokenizer: Reference
     if "tekken" in facts:
@@ -112,6 +117,11 @@ def _folder_digests(folder: Path) -> dict[str, str]:
         for path in folder.iterdir()
         if path.suffix not in _UNRELATED and path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
     }
+
+
+def _downloaded_files(snapshot: Path | None) -> list[str]:
+    paths = snapshot.iterdir() if snapshot else ()
+    return sorted(path.name for path in paths if path.suffix not in _UNRELATED)
 
 
 def _examine(request: Request) -> Facts:

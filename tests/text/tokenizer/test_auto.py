@@ -85,6 +85,17 @@ def test_a_warm_start_is_offline_and_imports_nothing_heavy(tmp_path):
         assert output.decode().splitlines() == ["[]", "[15496, 995] False"]
 
 
+def test_a_file_of_a_commit_that_is_downloaded_later_counts(tiny, tmp_path_factory, monkeypatch):
+    hub, commit = tmp_path_factory.mktemp("hub"), "a" * 40
+    snapshot = shutil.copytree(tiny, hub / "models--org--tiny" / "snapshots" / commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(hub))
+    offline = transformers.AutoTokenizer.from_pretrained
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda *_, **__: offline(snapshot))
+    assert load_tokenizer("org/tiny", revision=commit).chat_template is None
+    (snapshot / "chat_template.jinja").write_text("{{ messages }}")
+    assert load_tokenizer("org/tiny", revision=commit).chat_template == "{{ messages }}"
+
+
 @pytest.mark.parametrize("name", ["", "tokenizer.json"])
 def test_saved_truncation_and_padding_are_off(tiny, name):
     check_encodes_like(load_tokenizer(tiny / name), lambda text: [1, 3, 4, 3, 4, 2], ["a b a b"])
