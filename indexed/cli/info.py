@@ -14,7 +14,7 @@ from indexed.cli.plots import new_figure, save_histograms
 from indexed.cli.spelling import respelled
 from indexed.cli.terminal import say, say_json, tell
 from indexed.errors import IndexedError, OptionError, TokenizerError
-from indexed.format.discovery import find_remains, unfinished_job, without_masks
+from indexed.format.discovery import find_remains, unfinished_jobs, without_masks
 
 _BAR_COLUMNS = 40
 _LISTED_INPUTS = 3
@@ -171,10 +171,10 @@ def _prefixes(names: Sequence[str], errors: dict[str, str], missing: list[str]) 
     found: dict[str, None] = {}
     for name in names:
         try:
-            job = unfinished_job(name)
-            missing += job.missing_inputs() if job else []
+            jobs = unfinished_jobs(name)
+            missing[:] = dict.fromkeys(chain(missing, *(job.missing_inputs() for job in jobs)))
             found |= dict.fromkeys(find_remains(name))
-            if job:
+            for job in jobs:
                 job.check_complete()
         except (IndexedError, OSError) as error:
             errors[name] = str(error)

@@ -16,7 +16,7 @@ from indexed.cli.tokenizer_flags import (
     names_a_tokenizer,
     tokenizer_from_flags,
 )
-from indexed.format.discovery import find_remains, unfinished_job, without_masks
+from indexed.format.discovery import find_remains, unfinished_jobs, without_masks
 
 FLAG_ALIASES = TOKENIZER_ALIASES
 
@@ -79,7 +79,7 @@ def _say_report(report: VerifyReport) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # Asked first, so that a file which is finished meanwhile is not passed as sound unseen.
-    unfinished = [job for name in args.prefixes if (job := unfinished_job(name))]
+    unfinished = [job for name in args.prefixes for job in unfinished_jobs(name)]
     prefixes = without_masks(dict.fromkeys(each for name in args.prefixes for each in find_remains(name)))
     vocab_size, reports = _vocab_size(args), []
     for prefix in prefixes:
@@ -90,7 +90,7 @@ def run(args: argparse.Namespace) -> int:
         if not args.json:
             _say_report(report)
     damaged = sum(not report.sound for report in reports)
-    missing = [each for job in unfinished for each in job.missing_inputs()]
+    missing = list(dict.fromkeys(each for job in unfinished for each in job.missing_inputs()))
     if args.json:
         datasets = list(map(asdict, reports))
         say_json({"sound": not (damaged or missing), "datasets": datasets, "missing": missing})

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
 from indexed.errors import IndexedWarning, MissingFileError, OptionError
-from indexed.format.file_list import LIST_FOLDER, Listed, listed_under
+from indexed.format.file_list import LIST_FOLDER, Listed, listed_below, listed_under
 from indexed.format.paths import (
     DATASET_ENDINGS,
     MASK_SUFFIX,
@@ -38,6 +38,8 @@ def find_datasets(inputs: StrPath | Iterable[StrPath], *, output: StrPath | None
 def find_remains(name: str) -> list[str]:
     """The prefixes that `name` covers, with masks, and with datasets that have lost files."""
     name = os.path.expanduser(name)
+    if LIST_FOLDER in name.split("/"):
+        return []  # A shell's glob names the list beside the datasets.
     prefix = dataset_prefix(name.removesuffix(".manifest"))
     if has_any_file(prefix):
         found = [prefix]
@@ -59,11 +61,14 @@ def find_remains(name: str) -> list[str]:
     return found
 
 
-def unfinished_job(name: str) -> Listed | None:
-    """The list of the per-file job that `name` covers, if files of it are missing there."""
+def unfinished_jobs(name: str) -> list[Listed]:
+    """The lists of the per-file jobs that `name` covers, if files of them are missing there."""
     name = os.path.expanduser(name)
-    listed = None if has_any_file(dataset_prefix(name.removesuffix(".manifest"))) else listed_under(name)
-    return listed if listed and listed.missing else None
+    if has_any_file(dataset_prefix(name.removesuffix(".manifest"))):
+        return []
+    if os.path.basename(name.rstrip("/")) == LIST_FOLDER:
+        name = os.path.dirname(name.rstrip("/")) or "."
+    return [listed for listed in (listed_under(name), *listed_below(name)) if listed and listed.missing]
 
 
 def without_masks(prefixes: Collection[str]) -> list[str]:
@@ -98,6 +103,8 @@ def _expand(name: str, output: StrPath | None) -> list[str]:
         prefixes = [found for found in _matching_prefixes(name) if not _is_output(found, output)]
         if listed := listed_under(name):
             prefixes = _in_job_order(listed, prefixes, output)
+        for below in listed_below(name):
+            below.check_complete()
     if not prefixes:
         refuse_interrupted(prefix)
         raise _no_dataset(name)

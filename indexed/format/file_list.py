@@ -6,6 +6,7 @@ next generation, and then deletes those that it has read. Writers that overlap l
 readers join. So no lock is needed, and S3 has none.
 """
 
+import glob
 import heapq
 import json
 import os
@@ -173,6 +174,22 @@ def listed_under(name: str) -> Listed | None:
             missing = [entry for entry in entries if entry not in done]
             return Listed(name, folder, entries, missing, os.path.join(above, LIST_FOLDER))
     return None
+
+
+def listed_below(name: str) -> list[Listed]:
+    """What a local glob covers of the lists in folders that it reaches through a wildcard."""
+    if s3.is_url(name) or os.path.isdir(name):
+        return []
+    parts, found = name.split("/"), {}
+    for depth, part in enumerate(parts, 1):
+        start = "/".join(parts[:depth])
+        rest = parts[depth - 1 :] if part == "**" else parts[depth:]  # Two stars go on below the list.
+        if not (rest and _MAGIC.search(start)):
+            continue
+        for place in sorted(glob.glob(os.path.join(start, LIST_FOLDER), recursive=True)):
+            if listed := listed_under(os.path.join(os.path.dirname(place), *rest)):
+                found[listed.name] = listed
+    return list(found.values())
 
 
 def _folders_above(folder: str) -> Iterator[tuple[str, str]]:

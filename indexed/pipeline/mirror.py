@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from indexed.errors import InputError, OptionError
+from indexed.errors import InputError, OptionError, OutputExistsError
 from indexed.format.file_list import Entry, FileList, finished, joined
 from indexed.format.paths import MASK_SUFFIX
 from indexed.format.shards import Shard
@@ -60,7 +60,7 @@ def _listed_name(source: Source) -> str:
     return source.label if is_url(source.path) else source.path
 
 
-def _is_gone(name: str) -> bool:
+def is_gone(name: str) -> bool:
     """Whether an input was deleted. A web server's refusal does not tell, and its URL lacks any signature."""
     if not is_url(name):
         return not os.path.lexists(name)
@@ -99,6 +99,11 @@ class Mirror:
                 path = os.path.join(folder, entry.path)
                 raise OptionError(f"{owner.input} and {entry.input} would share {path}: rename one")
         self._finished = finished(folder, self._entries)
+        self._displaced = [
+            (entry, owners[entry.path])
+            for entry in listed
+            if entry.path in owners and owners[entry.path].input != entry.input
+        ]
 
     def prefix(self, file: InputFile) -> str:
         return os.path.join(self.folder, file.stem)
@@ -106,6 +111,16 @@ class Mirror:
     def had_output(self, file: InputFile) -> bool:
         """Whether its datasets existed at the start. Only their manifests tell if they are this job's."""
         return self._finished.issuperset(self._entries_of(file))
+
+    def refuse_displacing(self) -> None:
+        """Another command's input would drop off the list, and the folder would seem complete without it."""
+        for old, new in self._displaced:
+            if not is_gone(old.input) and os.path.realpath(old.input) != os.path.realpath(new.input):
+                raise OutputExistsError(
+                    f"{os.path.join(self.folder, old.path)} is for {old.input}, and {new.input} would take "
+                    "its place. To keep both, give them in one command, or use another `output_prefix`; "
+                    "`force=True` replaces the first"
+                )
 
     def update_list(self) -> None:
         """Add this job's files to the folder's list. Those of other commands stay, unless they are void."""
@@ -121,7 +136,7 @@ class Mirror:
             if entry in done:
                 return False
             # A command that finished nothing for the same inputs was a mistake, such as a wrong key.
-            return entry.ending not in endings if entry.input in inputs else _is_gone(entry.input)
+            return entry.ending not in endings if entry.input in inputs else is_gone(entry.input)
 
         void = set(filter(is_void, others))
         try:

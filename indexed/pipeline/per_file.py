@@ -20,7 +20,7 @@ from indexed.pipeline.encoding import WrongIdsError
 from indexed.pipeline.fingerprint import Fingerprint
 from indexed.pipeline.job import Job
 from indexed.pipeline.journal import read_fingerprint
-from indexed.pipeline.mirror import InputFile, Mirror
+from indexed.pipeline.mirror import InputFile, Mirror, is_gone
 from indexed.pipeline.planning import JobTemplate
 from indexed.pipeline.run import run_job
 from indexed.pipeline.summary import FailedFile, FileSummary, OnProgress, Progress, file_summary, token_notes
@@ -76,9 +76,16 @@ def _accept_mended_input(job: Job) -> None:
     """Let a file start again if it has changed, also when its last run died and could not say why."""
     if os.path.exists(root := local_root(job.work_folder)):
         with Workspace(root) as workspace:
-            earlier = read_fingerprint(workspace.journal)
-            if earlier is not None and earlier.inputs != job.fingerprint().inputs:
-                workspace.stopped.touch()
+            earlier, now = read_fingerprint(workspace.journal), job.fingerprint()
+            if earlier is None or earlier.inputs == now.inputs:
+                return
+            workspace.stopped.touch()
+            # Mending may have changed its ending. `force` would also do all finished files again.
+            is_replaced = len(earlier.inputs) == 1 and is_gone(earlier.inputs[0].path)
+            is_publishing = workspace.replacing.exists() or workspace.old_plan.exists()
+            if is_replaced and not is_publishing and now.changes_only_error_handling(earlier):
+                workspace.take_over()
+                workspace.clear()
 
 
 def files_to_share(sizes: Sequence[int], workers: int, *, fed: int, cost: int) -> int:
@@ -137,6 +144,7 @@ def run_files(
     files = [file for file in mirror.files if shard is None or file.belongs_to(shard)]
     _refuse_replacing_inputs(template, mirror, files)
     if not force:
+        mirror.refuse_displacing()
         _refuse_other_options(template, mirror)
     token_notes(template.recipe.tokenizer, template.recipe.options(), 0)  # Cached now, for all workers.
     mirror.update_list()

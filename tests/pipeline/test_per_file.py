@@ -7,6 +7,7 @@ import os
 import pickle
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -296,6 +297,55 @@ def test_commands_add_up_and_finished_files_outlive_their_inputs():
     os.remove("in/bad.jsonl")
     build("in/a0.jsonl")
     assert texts() == ["a.jsonl", "a0.jsonl", "f.jsonl"]
+
+
+@pytest.mark.parametrize("first", ['{"text": "first"}', "{"])
+def test_another_commands_file_keeps_its_name(first):
+    Path("in/a/e.jsonl").write_text(first)
+    with suppress(indexed.IndexedError):
+        build("in/a")
+    with pytest.raises(OutputExistsError, match=r"is for .*in/a/e\.jsonl, and .*in/b/e\.jsonl would take"):
+        build("in/b")
+    if first == "{":
+        add("a/e.jsonl")
+    build(["in/a", "in/b"])
+    assert texts() == ["a/e.jsonl" if first == "{" else "first", "a/z.jsonl", *NAMES[3:5]]
+
+
+def test_a_file_may_be_mended_under_another_ending(small_units):
+    lines = write_jsonl(Path("in/x.jsonl"), [str(n) for n in range(400)]).read_bytes()
+    Path("in/x.jsonl").write_bytes(lines + b"{")
+    failing()
+    assert Path("out/x.partial").exists()
+    os.remove("in/x.jsonl")
+    Path("in/x.jsonl.gz").write_bytes(gzip.compress(lines))
+    build()
+    assert texts() == [*NAMES, *map(str, range(400))]
+
+
+def test_a_glob_over_several_jobs_names_the_missing_files(cli):
+    build("in/a", "out/one")
+    os.truncate("in/b/e.jsonl", 5)
+    failing("in/b", "out/two")
+    assert texts("out/*/z*") == ["a/z.jsonl"]
+    for name in ("out/*/*_text_document", "out/**", "out/**/*.idx"):
+        with pytest.raises(MissingFileError, match=r"lacks 1 of .*in/b/e\.jsonl"):
+            texts(name)
+        assert json.loads(cli("verify", name, "--json")[1])["missing"] == [os.path.abspath("in/b/e.jsonl")]
+
+
+@pytest.mark.parametrize("command", ["info", "verify"])
+def test_a_shells_glob_may_name_the_list(cli, command):
+    def checked():
+        status, out, _ = cli(command, *Path("out").iterdir(), "--json")
+        return status, len(json.loads(out)["datasets"]), json.loads(out)["missing"]
+
+    build()
+    assert checked() == (0, 6, [])
+    os.remove("out/b/e_text_document.idx")
+    os.remove("out/b/e_text_document.bin")
+    os.remove("out/b/e_text_document.manifest")
+    assert checked() == (1, 5, [os.path.abspath("in/b/e.jsonl")])
 
 
 def test_a_wrong_key_leaves_nothing_missing():
