@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from indexed.errors import FormatError, IndexedError, StorageError, TokenizerError
+from indexed.errors import FormatError, IndexedError, MissingFileError, StorageError, TokenizerError
 from indexed.executors.base import Executor, Outcome
 from indexed.executors.inline import InlineExecutor
 from indexed.format.file_list import LIST_FOLDER
@@ -29,7 +29,7 @@ from indexed.pipeline.workspace import Workspace, local_root
 from indexed.storage.places import absolute, refuse_inputs
 from indexed.storage.s3 import is_url
 from indexed.text.inputs.opening import with_json_layout
-from indexed.text.inputs.sources import Source
+from indexed.text.inputs.sources import BROKEN_LINK, Source
 
 # One process decompresses a file that all workers share, and keeps about this many fast ones busy.
 _FED_BY_ONE_STREAM = 7
@@ -65,6 +65,8 @@ class _FileTask:
         return self.run(unit, InlineExecutor())
 
     def run(self, unit: _FileUnit, executor: Executor, progress: OnProgress | None = None) -> FileSummary:
+        if unit.source.version == BROKEN_LINK:
+            raise MissingFileError(f"{unit.source.label} is a link to a file that does not exist")
         started = time.perf_counter()
         job = self.template.job([with_json_layout(unit.source, self.template.reading.encoding)], unit.prefix)
         job = replace(job, may_be_empty=True)

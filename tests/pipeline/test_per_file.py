@@ -408,3 +408,15 @@ def test_what_cannot_work_is_refused():
         build(output=None, shard="0/2")
     with pytest.raises(OptionError, match="needs the size"):
         build("/dev/null")
+
+
+def test_a_broken_link_fails_alone_until_it_leads_somewhere():
+    os.symlink(os.path.abspath("later.jsonl"), "in/link.jsonl")
+    summary = failing()
+    assert len(summary.datasets) == len(NAMES)
+    assert [os.path.basename(path) for path, _ in summary.failed] == ["link.jsonl"]
+    with pytest.raises(MissingFileError, match=r"link\.jsonl"):
+        open_data("out")
+    write_jsonl(Path("later.jsonl"), ["here"])
+    build()
+    assert len(open_data("out")) == len(NAMES) + 1

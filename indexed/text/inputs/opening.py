@@ -69,13 +69,14 @@ def open_inputs(
     """`options` are the fields of `ReadOptions`.
 
     Without `looks_inside` no file is opened, and each source has yet to go through `with_json_layout`.
+    Even a broken link is then listed.
     """
     reading = ReadOptions(keys=(json_keys,) if isinstance(json_keys, str) else tuple(json_keys), **options)
     names = map(os.path.expanduser, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     sources, pins = [], []
     for are_datasets, group in groupby(names, is_dataset):
         if not are_datasets:
-            sources += find_sources(group, input_format)
+            sources += find_sources(group, input_format, keeps_broken_links=not looks_inside)
             continue
         for name in group:
             found, pin = dataset_sources(name, split=split, config=dataset_config, revision=dataset_revision)

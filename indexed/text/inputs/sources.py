@@ -20,6 +20,7 @@ FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".txt": "tex
 FORMATS |= {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".arrow": "arrow", ".feather": "arrow"}
 FORMAT_NAMES = sorted({*FORMATS.values(), "json"})
 STDIN = "/dev/stdin"
+BROKEN_LINK = "broken link"  # As a version: the source is listed so that it can fail alone.
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".bz2": "bzip2"}
 COMPRESSIONS |= {".tgz": "gzip"}
 _OUTPUT_ENDINGS = (".bin", ".idx", ".manifest", ".origins", ".arrays", ".partial")
@@ -153,10 +154,16 @@ def _expand(name: str, input_format: str | None) -> Iterator[str]:
         raise MissingFileError(f"no input file matches {name}")
 
 
-def _sources(name: str, input_format: str | None) -> list[Source]:
+def _local_source(path: str, input_format: str | None, keeps_broken_links: bool) -> Source:
+    if keeps_broken_links and os.path.islink(path) and not os.path.exists(path):
+        return Source.described(os.path.abspath(path), input_format, 0, BROKEN_LINK)
+    return Source.of(path, input_format)
+
+
+def _sources(name: str, input_format: str | None, keeps_broken_links: bool) -> list[Source]:
     if not is_url(name):
         paths = [STDIN] if name == "-" else _expand(name, input_format)
-        return [Source.of(path, input_format) for path in paths]
+        return [_local_source(path, input_format, keeps_broken_links) for path in paths]
     folder, files = listing(name)
     urls = list(files)
     if folder:
@@ -165,12 +172,18 @@ def _sources(name: str, input_format: str | None) -> list[Source]:
     return [Source.described(url, input_format, *files[url]) for url in urls]
 
 
-def find_sources(inputs: StrPath | Iterable[StrPath], input_format: str | None = None) -> list[Source]:
+def find_sources(
+    inputs: StrPath | Iterable[StrPath], input_format: str | None = None, *, keeps_broken_links: bool = False
+) -> list[Source]:
     """Files, folders and globs, in the order given. A folder or glob is sorted by path."""
     if input_format is not None and input_format not in FORMAT_NAMES:
         raise OptionError(f"`input_format` must be one of {', '.join(FORMAT_NAMES)}, not {input_format!r}")
     names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    sources = [source for name in names for source in _sources(os.path.expanduser(name), input_format)]
+    sources = [
+        source
+        for name in names
+        for source in _sources(os.path.expanduser(name), input_format, keeps_broken_links)
+    ]
     if not sources:
         raise MissingFileError("there are no input files")
     path, count = Counter(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -91,9 +92,12 @@ class Tokenizer(ABC):
     def vocabulary(self) -> dict[str, int]:
         """Every token's spelling and id."""
 
-    @abstractmethod
     def describe(self) -> TokenizerIdentity:
-        """What a manifest records of this tokenizer, and what it is compared by."""
+        """What a manifest records of this tokenizer, and what it is compared by.
+
+        A subclass gives either this or `identity`, as those written for release 0.1.0 do.
+        """
+        return msgspec.convert(self.identity(), TokenizerIdentity)
 
     def identity(self) -> dict[str, Any]:
         """`describe()` as JSON."""

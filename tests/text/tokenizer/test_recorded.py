@@ -5,6 +5,7 @@ import pytest
 
 import indexed
 from indexed.errors import TokenizerError
+from indexed.text.tokenizer.base import Tokenizer
 from indexed.text.tokenizer.recorded import reload_tokenizer
 from indexed.tokenizer_identity import TokenizerIdentity
 
@@ -33,3 +34,13 @@ def test_a_changed_or_missing_one_is_not_used(identity, tmp_path):
         reload_tokenizer(identity)
     with pytest.raises(TokenizerError, match="no manifest"):
         reload_tokenizer(TokenizerIdentity())
+
+
+def test_a_subclass_that_gives_only_its_identity_as_json():
+    class Own(Tokenizer):
+        encode = decode = vocabulary = None
+
+        def identity(self):
+            return {"name": "own", "hash": "1", "special_ids": {"eod": 3}}
+
+    assert Own().describe() == TokenizerIdentity(name="own", hash="1", special_ids={"eod": 3})
