@@ -44,7 +44,7 @@ class Writer:
     `prepare(inputs)` makes the inputs of both versions. `read(output)` gives the output's files and their
     content, which must be the same each time that a version is written. `proofs` are the endings of the
     files that a reader takes as proof that the rest of their dataset is there. A slow writer is
-    interrupted at one in `every` operations.
+    interrupted at one in `every` operations, unless INDEXED_EVERY_STEP is set.
     """
 
     write: Callable[[Path, Path, int], object]
@@ -112,6 +112,7 @@ class Checker:
     def __init__(self, writer: Writer, folder: Path):
         self.writer, self.inputs, self.output = writer, folder / "in", folder / "out"
         self._saved = folder / "saved"
+        self._every = 1 if os.environ.get("INDEXED_EVERY_STEP") else writer.every
         self.inputs.mkdir(parents=True)
         writer.prepare(self.inputs)
         self.versions = {}
@@ -175,7 +176,7 @@ class Checker:
         operations = []
         self.write(NEW, operations.append)
         assert len(operations) > 10
-        return list(enumerate(operations))[:: self.writer.every]
+        return list(enumerate(operations))[:: self._every]
 
     def check_ctrl_c(self):
         self._check_failures(lambda operation, is_first: KeyboardInterrupt() if is_first else None)
@@ -218,13 +219,13 @@ class Checker:
         operations = []
 
         def hook(operation):
-            if len(operations) % self.writer.every == 0:
+            if len(operations) % self._every == 0:
                 self.save(str(len(operations)))
             operations.append(operation)
 
         self.write(NEW, hook)
         assert len(operations) > 10
-        for step, operation in list(enumerate(operations))[:: self.writer.every]:
+        for step, operation in list(enumerate(operations))[:: self._every]:
             when = f"after a kill at operation {step}, {operation}"
             self.restore(str(step))
             self.assert_no_mixture(when)

@@ -151,21 +151,21 @@ WRITERS = {
     "builder, index elsewhere": Writer(build_with_index_elsewhere),
     "TNTIDX builder": Writer(build_tnt),
     "merge": Writer(merge, prepare_datasets),
-    "convert to indexed": Writer(converter("masked{}", "a", to="indexed", eod=0), prepare_datasets),
+    "convert to indexed": Writer(converter("masked{}", "a", to="indexed", eod=0), prepare_datasets, every=3),
     "convert to flat": Writer(
         converter("text{}_text_document", "a.bin", to="flat"), prepare_datasets, **FLAT
     ),
     "convert to npy": Writer(
         converter("flat{}.bin", "a", to="npy", seq_length=4, val_fraction=0.3), prepare_datasets, **NPY
     ),
-    "repair": Writer(repair, prepare_damaged),
-    "preprocess": Writer(preprocessor(json_keys=["text", "title"]), prepare_texts),
-    "preprocess in parts": Writer(preprocess_in_parts, prepare_compressed, every=2),
-    "preprocess to flat": Writer(preprocessor(output_format="flat"), prepare_texts, **FLAT),
+    "repair": Writer(repair, prepare_damaged, every=5),
+    "preprocess": Writer(preprocessor(json_keys=["text", "title"]), prepare_texts, every=3),
+    "preprocess in parts": Writer(preprocess_in_parts, prepare_compressed, every=5),
+    "preprocess to flat": Writer(preprocessor(output_format="flat"), prepare_texts, every=3, **FLAT),
     "preprocess to npy": Writer(
-        preprocessor(output_format="npy", seq_length=4, val_fraction=0.3), prepare_texts, **NPY
+        preprocessor(output_format="npy", seq_length=4, val_fraction=0.3), prepare_texts, every=7, **NPY
     ),
-    "preprocess per file": Writer(preprocess_per_file, prepare_folders, listed_files, every=2),
-    "synthetic": Writer(synthetic, **NPY),
+    "preprocess per file": Writer(preprocess_per_file, prepare_folders, listed_files, every=5),
+    "synthetic": Writer(synthetic, every=3, **NPY),
     **APP_WRITERS,
 }

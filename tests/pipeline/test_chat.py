@@ -176,10 +176,10 @@ def test_a_conversation_that_cannot_be_encoded_is_a_bad_record(tmp_path, monkeyp
             encoder = super().start(**options)
             honest = encoder.encode
 
-            def encode(texts):
+            def encode(texts, dtype=None):
                 if any("Bye" in text for text in texts):
                     raise InputError("too large")
-                return honest(texts)
+                return honest(texts, dtype)
 
             encoder.encode = encode
             return encoder

@@ -88,10 +88,10 @@ def test_a_mismatch_of_engines_names_the_line_and_is_never_skipped(tmp_path, sma
             encoder = super().start(**options)
             honest = encoder.encode
 
-            def encode(texts):
+            def encode(texts, dtype=None):
                 if "odd" in texts:
                     raise EngineMismatchError("use the reference", texts.index("odd"))
-                return honest(texts)
+                return honest(texts, dtype)
 
             encoder.encode = encode
             return encoder
@@ -111,10 +111,10 @@ def test_only_a_large_record_is_blamed_for_a_lack_of_memory(tmp_path, monkeypatc
             encoder = super().start(**options)
             honest = encoder.encode
 
-            def encode(texts):
+            def encode(texts, dtype=None):
                 if any("!" in text for text in texts):
                     raise MemoryError
-                return honest(texts)
+                return honest(texts, dtype)
 
             encoder.encode = encode
             return encoder

@@ -223,7 +223,7 @@ def test_a_tokenizer_that_is_briefly_missing_costs_no_work():
             raise KeyboardInterrupt
 
     class Missing(EngineChoice):
-        def start(self):
+        def start(self, **options):
             raise TokenizerError("its folder is missing")
 
     with pytest.raises(KeyboardInterrupt):

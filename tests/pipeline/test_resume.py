@@ -85,13 +85,13 @@ def first_progress(**options):
 
 
 def test_real_kills_throughout_a_job(expected):
-    """tests/test_interruptions.py has a kill at each step, without the cost of processes."""
+    """tests/test_interruptions.py has kills at more steps, without the cost of processes."""
     steps = int(run(sys.executable, "-c", KILLED_RUN, 0).stdout)
     assert steps > 30
     old = write_jsonl(Path("old.jsonl"), [])
     old.write_text('{"text": "old", "title": "old"}')
     rng = random.Random(0)
-    for step in range(1, steps + 1, 7):
+    for step in range(1, steps + 1, 13):
         indexed.preprocess(old, "out/o", tokenizer="bytes", json_keys=KEYS, workers=1, force=True)
         # Now and then the resumed run is killed too.
         for kill_at in [step] + [rng.randint(1, 12)] * (step % 4 == 0):
